@@ -1,0 +1,138 @@
+# make                   build/runcell and its firmware
+# make demo              run a command in a microVM
+# make check             run every test
+# make lint | format     check, or apply, the code style
+# make generic-firmware  an untrimmed kernel, for comparison
+#
+# demo, check and lint install the packages that they lack. Nothing else installs anything.
+
+MAKEFLAGS += --no-print-directory --no-builtin-rules $(if $(filter 0,$(MAKELEVEL)),-j$(shell nproc))
+.DELETE_ON_ERROR:
+.PHONY: all test-programs generic-firmware packages demo check lint format clean
+
+all: build/runcell build/runcell-host build/firmware/vmlinux build/firmware/initrd
+
+# These goals must work before configure can, so they reach the build through a second make.
+UNCONFIGURED := packages demo check lint format clean
+ifneq ($(filter-out $(UNCONFIGURED),$(or $(MAKECMDGOALS),all)),)
+include build/config.mk
+endif
+
+configure: configure.ac
+	@command -v autoconf >/dev/null || { echo "autoconf is missing: install it, or run 'make packages'" >&2; exit 1; }
+	autoconf --force
+
+build/config.mk: configure contrib/config.mk.in
+	if [ -x config.status ]; then ./config.status --quiet --recheck && ./config.status --quiet; else ./configure --quiet; fi
+	@touch $@
+
+sources = $(sort $(shell find $(1) -name '*.cpp' 2>/dev/null))
+objects = $(patsubst %.cpp,build/obj/%.o,$(1))
+
+LIBRARY := $(filter-out src/cli/main.cpp,$(call sources,src oci))
+GUEST := $(call sources,guest)
+PROGRAMS := $(call sources,test/programs)
+UNIT := $(filter-out $(PROGRAMS),$(call sources,test))
+EVERYTHING := $(call sources,src oci guest test)
+
+LANGUAGE := -std=c++20 -Isrc -I. -DRUNCELL_VERSION='"$(VERSION)"'
+WARNINGS := -Wall -Wextra -Wconversion -Wno-sign-conversion -Wshadow -Wno-missing-field-initializers -Werror
+HARDENING := -fPIE -fstack-protector-strong -fstack-clash-protection -D_FORTIFY_SOURCE=2 -D_GLIBCXX_ASSERTIONS
+LINK = $(CXX) $(CXXFLAGS) $(LDFLAGS) -pthread -Wl,--gc-sections,-z,relro,-z,now
+# A container costs four starts of the program, so the loader is given the C library alone.
+STATIC_LIBRARIES := -static-libstdc++ -static-libgcc -l:libyajl_s.a -l:libseccomp.a -l:libcap.a -l:libxxhash.a
+
+# g++ 12 reports overlaps inside std::string that cannot happen, hence -Wno-restrict.
+build/obj/%.o: %.cpp build/config.mk
+	@mkdir -p $(@D)
+	@echo "  CXX   $<"
+	@$(CXX) $(LANGUAGE) $(WARNINGS) -Wno-restrict $(HARDENING) -ffunction-sections -fdata-sections \
+	    $(CPPFLAGS) $(CXXFLAGS) -MMD -MP -c -o $@ $<
+
+build/libruncell.a: $(call objects,$(LIBRARY))
+	@rm -f $@
+	@$(AR) qcs $@ $^
+
+build/runcell: build/obj/src/cli/main.o build/libruncell.a
+	@echo "  LINK  $@"
+	@$(LINK) -pie -o $@ $^ $(STATIC_LIBRARIES)
+
+build/runcell-host:
+	@mkdir -p $(@D)
+	@ln -sf runcell $@
+
+build/guest/init: $(call objects,$(GUEST)) build/libruncell.a
+	@mkdir -p $(@D)
+	@echo "  LINK  $@"
+	@$(LINK) -static -s -o $@ $^ $(STATIC_LIBRARIES)
+
+build/firmware/initrd: build/guest/init
+	@mkdir -p $(@D)
+	@echo init | $(CPIO) --quiet --create --format=newc --owner=0:0 --reproducible --directory=$(<D) >$@
+
+KERNEL_INPUTS = $(LINUX_TARBALL) firmware/build-kernel $(wildcard firmware/patches/*)
+
+build/firmware/vmlinux: firmware/trimmed.config $(KERNEL_INPUTS)
+	@firmware/build-kernel $(LINUX_TARBALL) trimmed $@
+
+build/firmware/vmlinux-generic: firmware/generic.config $(KERNEL_INPUTS)
+	@firmware/build-kernel $(LINUX_TARBALL) generic $@
+
+generic-firmware: build/firmware/vmlinux-generic
+
+# build/test/unit holds every unit test; build/test/unit-FOLDER, those in test/FOLDER.
+build/test/unit: $(call objects,$(UNIT)) build/libruncell.a
+	@mkdir -p $(@D)
+	@echo "  LINK  $@"
+	@$(LINK) -o $@ $^ -lgtest_main -lgmock -lgtest $(STATIC_LIBRARIES)
+
+.SECONDEXPANSION:
+build/test/unit-%: $$(call objects,$$(call sources,test/$$* test/support)) build/libruncell.a
+	@mkdir -p $(@D)
+	@$(LINK) -o $@ $^ -lgtest_main -lgmock -lgtest $(STATIC_LIBRARIES)
+
+# Static, so that tests can copy them into any root.
+build/test/%: build/obj/test/programs/%.o build/libruncell.a
+	@mkdir -p $(@D)
+	@echo "  LINK  $@"
+	@$(LINK) -static -s -o $@ $^ $(STATIC_LIBRARIES)
+
+test-programs: build/test/unit $(patsubst test/programs/%.cpp,build/test/%,$(PROGRAMS))
+
+.SECONDARY: $(call objects,$(EVERYTHING))
+-include $(patsubst %.cpp,build/obj/%.d,$(EVERYTHING))
+
+packages:
+	@contrib/install-packages build
+
+demo:
+	@contrib/install-packages build run
+	@$(MAKE) all
+	@contrib/demo
+
+check:
+	@contrib/install-packages build run test
+	@$(MAKE) all test-programs
+	@test/run
+
+STYLED = $(shell find src oci guest test -name '*.cpp' -o -name '*.h' 2>/dev/null)
+SCRIPTS = $(shell grep -rlE '^#!/bin/(ba)?sh|^#!/usr/bin/env bats|^# shellcheck shell=' .ci bats contrib firmware test)
+
+lint:
+	@contrib/install-packages build lint
+	clang-format --dry-run --Werror $(STYLED)
+	shellcheck --external-sources --source-path=SCRIPTDIR $(SCRIPTS)
+	@$(MAKE) --keep-going $(patsubst %.cpp,build/tidy/%.ok,$(EVERYTHING))
+
+# The object stands for the headers that the file includes.
+build/tidy/%.ok: %.cpp build/obj/%.o .clang-tidy
+	@mkdir -p $(@D)
+	@echo "  TIDY  $<"
+	@clang-tidy --quiet $< -- $(LANGUAGE) 2>/dev/null
+	@touch $@
+
+format:
+	@clang-format -i $(STYLED)
+
+clean:
+	rm -rf build configure configure~ autom4te.cache config.log config.status

@@ -1,0 +1,102 @@
+// A compact binary encoding for messages and saved machine state. One list of fields serves both ways:
+//
+//     struct Window { std::uint16_t rows, columns; void persist(Archive& a) { a(rows, columns); } };
+//
+// Loading trusts nothing: memory grows only with the bytes that are really there. Enumerators and
+// ranges are for the reader to check. Both ends must be the same build.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <type_traits>
+#include <variant>
+#include <vector>
+
+#include "base/error.h"
+
+namespace runcell {
+
+class Archive {
+public:
+    Archive() = default;  // For saving.
+    explicit Archive(std::string_view bytes) : loading_(true), input_(bytes) {}
+
+    bool loading() const { return loading_; }
+    std::string take_bytes() { return std::move(output_); }
+    void expect_end() const;
+
+    template <class... Fields>
+    void operator()(Fields&... fields) {
+        (transfer(fields), ...);
+    }
+
+    // For a kernel structure, which has no invalid values and is moved whole.
+    void raw(void* data, std::size_t size);
+
+private:
+    template <class T>
+    void transfer(T& value) {
+        if constexpr (requires { value.persist(*this); }) {
+            value.persist(*this);
+        } else if constexpr (!std::is_empty_v<T>) {
+            static_assert(std::has_unique_object_representations_v<T>, "padding would leak: list the fields");
+            raw(&value, sizeof value);
+        }
+    }
+
+    void transfer(bool& value);
+    void transfer(std::string& text);
+
+    template <class T>
+    void transfer(std::vector<T>& items) {
+        const std::size_t count = transfer_size(items.size());
+        if (loading_) items.clear();
+        for (std::size_t index = 0; index < count; ++index) {
+            transfer(loading_ ? items.emplace_back() : items[index]);
+        }
+    }
+
+    template <class T>
+    void transfer(std::optional<T>& value) {
+        bool present = value.has_value();
+        transfer(present);
+        if (loading_) value.reset();
+        if (present) transfer(loading_ ? value.emplace() : *value);
+    }
+
+    template <class... Alternatives>
+    void transfer(std::variant<Alternatives...>& value) {
+        auto index = static_cast<std::uint8_t>(value.index());
+        transfer(index);
+        if (index >= sizeof...(Alternatives)) fail("malformed data: there is no kind {}", index);
+        unsigned position = 0;
+        if (loading_) ((position++ == index ? void(value.template emplace<Alternatives>()) : void()), ...);
+        std::visit([this](auto& chosen) { this->transfer(chosen); }, value);
+    }
+
+    std::size_t transfer_size(std::size_t size);
+
+    bool loading_ = false;
+    std::string_view input_;
+    std::string output_;
+};
+
+template <class T>
+std::string encode(const T& value) {
+    Archive archive;
+    archive(const_cast<T&>(value));  // Saving writes to no field.
+    return archive.take_bytes();
+}
+
+template <class T>
+T decode(std::string_view bytes) {
+    Archive archive(bytes);
+    T value{};
+    archive(value);
+    archive.expect_end();
+    return value;
+}
+
+}  // namespace runcell

@@ -1,0 +1,42 @@
+// Whole files and folders. A relative path starts at `folder`, which defaults to the working folder.
+#pragma once
+
+#include <fcntl.h>
+#include <sys/stat.h>
+
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/fd.h"
+
+namespace runcell {
+
+inline constexpr std::size_t default_read_limit = 64 << 20;
+
+Fd open_file(const std::string& path, int flags, mode_t mode = 0, int folder = AT_FDCWD);
+Fd open_if_exists(const std::string& path, int flags, int folder = AT_FDCWD);  // Empty if it does not.
+Fd open_folder(const std::string& path, int folder = AT_FDCWD);
+
+bool exists(const std::string& path, int folder = AT_FDCWD);
+struct stat status_of(const Fd& file);
+
+// Fails as soon as it has seen more than `limit` bytes.
+std::string read_to_end(int fd, std::size_t limit = default_read_limit);
+std::string read_file(const std::string& path, int folder = AT_FDCWD, std::size_t limit = default_read_limit);
+
+// One write to a file that exists, as procfs and cgroupfs want.
+void write_setting(const std::string& path, std::string_view value, int folder = AT_FDCWD);
+
+// Readers see the old contents or the new, never a mix. Does not sync.
+void replace_file(const std::string& name, std::string_view contents, const Fd& folder, mode_t mode = 0600);
+
+std::vector<std::string> list_folder(const Fd& folder);  // Sorted, without "." and "..".
+void make_folders(const std::string& path, mode_t mode);
+
+std::string absolute_path(const std::string& path);  // Lexically normal; follows no link.
+std::string real_path(const std::string& path);
+std::string path_through_proc(const Fd& file);  // For calls that take no descriptor.
+
+}  // namespace runcell

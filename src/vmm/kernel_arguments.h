@@ -1,0 +1,16 @@
+#pragma once
+
+#include <string_view>
+
+namespace runcell::vmm {
+
+// What every guest boots with. Nothing about a container goes here: a booted machine suits any of them.
+inline constexpr std::string_view kernel_arguments =
+    "earlyprintk=serial,ttyS0,115200,keep loglevel=3 "  // Errors only: each character is an exit.
+    "panic=-1 reboot=t "                                // A panic ends the machine at once.
+    "no_timer_check tsc=reliable "
+    "rcupdate.rcu_cpu_stall_suppress=1 "  // A paused container is not a stalled one.
+    "rcupdate.rcu_expedited=1 "
+    "page_reporting.page_reporting_order=6";
+
+}  // namespace runcell::vmm

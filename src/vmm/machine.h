@@ -1,0 +1,44 @@
+// A virtual machine, whichever accelerator runs it. Its life has three steps: the constructor
+// acquires everything from the host, the owner confines the process, and start() runs the guest.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "base/event_loop.h"
+#include "base/fd.h"
+
+namespace runcell::virtio {
+class Device;
+}
+
+namespace runcell::vmm {
+
+struct MachineConfig {
+    std::string kernel;  // An ELF vmlinux with a PVH entry.
+    std::string initrd;
+    std::uint64_t memory_bytes = 0;
+    unsigned cpus = 1;
+    std::vector<virtio::Device*> devices;  // They outlive the machine. It adds a balloon of its own.
+
+    // Runs first on each vCPU thread, before any guest instruction.
+    std::function<void()> confine_vcpu_thread = [] {};
+
+    // Runs once, on the event loop, if the guest resets, powers off or breaks the machine.
+    std::function<void(const std::string& reason)> on_stop;
+};
+
+class Machine {
+public:
+    virtual ~Machine() = default;
+
+    // Opens nothing and starts no process.
+    virtual void start() = 0;
+
+    // The last few KiB that the guest wrote to its console, unescaped.
+    virtual std::string console_tail() = 0;
+};
+
+}  // namespace runcell::vmm
