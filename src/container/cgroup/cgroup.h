@@ -11,6 +11,10 @@
 #include "base/field.h"
 #include "oci/resources.h"
 
+namespace runcell::cgroup {
+class ScopeDriver;
+}
+
 namespace runcell::container {
 
 struct CgroupRequest {
@@ -34,19 +38,23 @@ public:
     ~Cgroup();
 
     // Works out the paths and changes nothing, so that they can be recorded before they exist.
-    static Cgroup locate(const CgroupRequest& request);
-    static Cgroup from_json(const Field& recorded);
+    // Refuses a cgroup that has processes, so that no record names somebody else's.
+    // The host passes cgroup::systemd_driver(), which the static guest cannot link.
+    static Cgroup locate(const CgroupRequest& request, const cgroup::ScopeDriver* systemd = nullptr);
+    static Cgroup from_json(const Field& recorded, const cgroup::ScopeDriver* systemd = nullptr);
     Json to_json() const;
 
     const std::vector<Hierarchy>& hierarchies() const;
 
     // Makes the cgroup, with these limits. Refuses one that already has processes or is frozen.
+    // If it fails, it undoes its work and this becomes no cgroup at all.
     void create(const oci::Resources& resources);
     void update(const oci::Resources& resources) const;  // Absent values stay as they are.
 
     // A child joins in two steps: it is spawned with birth_folder(), or -1, as SpawnOptions::cgroup,
     // and then calls enter() while it still has its parent's view of /sys/fs/cgroup.
-    int birth_folder();
+    // If the workload has split its v2 cgroup up, the child goes where `init` is, or else the lowest pid.
+    int birth_folder(pid_t init = 0);
     void enter() const;
     void settle();  // Call once a lasting process has joined.
 
