@@ -1,0 +1,78 @@
+#include "vmm/qemu/command_line.h"
+
+#include <linux/virtio_ids.h>
+
+#include "virtio/device.h"
+#include "vmm/kernel_arguments.h"
+#include "vmm/qemu/tsc_rate.h"
+
+namespace runcell::vmm::qemu {
+namespace {
+
+constexpr unsigned guest_ticks_per_second = 250;  // CONFIG_HZ.
+
+std::string guest_arguments(const MachineConfig& config) {
+    std::string arguments(kernel_arguments);
+
+    // The guest would time these against the emulated PIT, which goes wrong when the host is busy.
+    const std::uint64_t khz = measure_tsc_khz();
+    arguments += format(" tsc_early_khz={} lpj={}", khz, khz * 1000 / guest_ticks_per_second);
+
+    // Calibrating the APIC timer takes 200 ms. The PIT serves one processor as well, but would give several
+    // only a periodic tick, which is also what they fall back on if the calibration fails.
+    if (config.cpus == 1) arguments += " noapictimer";
+
+    // QEMU does not see our devices write to guest RAM, so a page that once held one program and is then
+    // read into for another would run the old translation. It does see the guest clear the page.
+    return arguments + " init_on_alloc=1";
+}
+
+std::string front_end(const virtio::Description& device, std::size_t index) {
+    switch (device.type) {
+    case VIRTIO_ID_FS:
+        return format("vhost-user-fs-device,chardev=device{},tag=runcell,num-request-queues={},queue-size={}",
+                      index, device.queues - 1, device.queue_size);
+    case VIRTIO_ID_VSOCK:
+        return format("vhost-user-vsock-device,chardev=device{}", index);
+    default:
+        fail("the software accelerator has no virtio device of type {}", device.type);
+    }
+}
+
+}  // namespace
+
+std::vector<std::string> command_line(const std::string& program, const MachineConfig& config,
+                                      const std::vector<int>& sockets) {
+    std::vector<std::string> line{program, "-nodefaults", "-no-user-config", "-no-reboot"};
+    const auto add = [&](const char* option, std::string value) {
+        line.emplace_back(option);
+        line.push_back(std::move(value));
+    };
+    add("-sandbox", "on,obsolete=deny,elevateprivileges=deny,spawn=deny,resourcecontrol=deny");
+    add("-display", "none");
+
+    add("-machine", "microvm,acpi=off,rtc=on,memory-backend=ram");
+    add("-accel", "tcg,tb-size=128");
+    // Less what is slow to emulate (with ERMS, the guest copies a byte at a time) or of no use to a
+    // container.
+    add("-cpu", "max,erms=off,la57=off,mpx=off,svm=off");
+    add("-smp", format("{0},sockets=1,cores={0}", config.cpus));
+    add("-m", format("{}B", config.memory_bytes));
+    add("-object", format("memory-backend-memfd,id=ram,size={},share=on,seal=on", config.memory_bytes));
+
+    add("-kernel", format("/{}", kernel_name));
+    if (!config.initrd.empty()) add("-initrd", format("/{}", initrd_name));
+    add("-append", guest_arguments(config));
+
+    add("-chardev", "stdio,id=console,signal=off");
+    add("-serial", "chardev:console");
+    add("-global", "virtio-mmio.force-legacy=false");
+    for (std::size_t index = 0; index < config.devices.size(); ++index) {
+        add("-chardev", format("socket,id=device{},fd={}", index, sockets.at(index)));
+        add("-device", front_end(config.devices[index]->describe(), index));
+    }
+    add("-device", "virtio-balloon-device,free-page-reporting=on");
+    return line;
+}
+
+}  // namespace runcell::vmm::qemu

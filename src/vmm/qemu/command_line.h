@@ -1,0 +1,18 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "vmm/machine.h"
+
+namespace runcell::vmm::qemu {
+
+// Where QEMU finds the machine's files, in the root of its jail.
+inline constexpr const char* kernel_name = "kernel";
+inline constexpr const char* initrd_name = "initrd";
+
+// QEMU's arguments. `sockets` has the vhost-user descriptor of each of the machine's devices.
+std::vector<std::string> command_line(const std::string& program, const MachineConfig& config,
+                                      const std::vector<int>& sockets);
+
+}  // namespace runcell::vmm::qemu

@@ -1,0 +1,196 @@
+#include "vmm/qemu/jail.h"
+
+#include <grp.h>
+#include <linux/capability.h>
+#include <sched.h>
+#include <sys/eventfd.h>
+#include <sys/mount.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <csignal>
+
+#include "base/file.h"
+#include "base/path.h"
+
+namespace runcell::vmm::qemu {
+namespace {
+
+// No account has this id, so no daemon that runs as "nobody" can trace or signal the program.
+constexpr uid_t stranger = 65533;
+
+struct Identity {
+    uid_t user = ::geteuid();
+    gid_t group = ::getegid();
+};
+
+// An ordinary user needs a user namespace to make the others.
+void map_identity(const Identity& identity) {
+    write_setting("/proc/self/setgroups", "deny");
+    write_setting("/proc/self/uid_map", format("{0} {0} 1", identity.user));
+    write_setting("/proc/self/gid_map", format("{0} {0} 1", identity.group));
+}
+
+void drop_privileges() {
+    for (int capability = 0; ::prctl(PR_CAPBSET_READ, capability) >= 0; ++capability) {
+        check(::prctl(PR_CAPBSET_DROP, capability), "drop a capability");
+    }
+    // The root of a user namespace that has no other ids is an ordinary user outside it, and stays as it is.
+    if (::geteuid() == 0 && (::setresgid(stranger, stranger, stranger) == 0 || errno != EINVAL)) {
+        if (::getegid() != stranger) fail("cannot change group");
+        if (::getgroups(0, nullptr) != 0) check(::setgroups(0, nullptr), "drop groups");
+        check(::setresuid(stranger, stranger, stranger), "change user");
+    }
+    __user_cap_header_struct header{.version = _LINUX_CAPABILITY_VERSION_3};
+    __user_cap_data_struct none[_LINUX_CAPABILITY_U32S_3]{};
+    check(::syscall(SYS_capset, &header, none), "drop capabilities");
+    check(::prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0), "forbid new privileges");
+    check(::prctl(PR_SET_DUMPABLE, 0), "forbid tracing");
+}
+
+void leave_caller(const Inmate& inmate, std::vector<int> keep) {
+    check(::setsid(), "start a session");
+    sigset_t none{};
+    check(::sigprocmask(SIG_SETMASK, &none, nullptr), "unblock signals");
+    ::signal(SIGCHLD, SIG_DFL);
+    const rlimit no_core{};
+    check(::setrlimit(RLIMIT_CORE, &no_core), "forbid core dumps");
+    ::umask(022);
+
+    for (const int stream : {STDOUT_FILENO, STDERR_FILENO})
+        check(::dup2(inmate.output, stream), "redirect output");
+    check(::dup2(make_pipe().read.get(), STDIN_FILENO), "redirect input");
+    keep.insert(keep.end(), inmate.descriptors.begin(), inmate.descriptors.end());
+    close_all_except(std::move(keep));
+}
+
+// The root of the jail, while it is being put together and until it is emptied.
+class Root {
+public:
+    explicit Root(const Inmate& inmate) {
+        check(::mount(nullptr, "/", nullptr, MS_REC | MS_PRIVATE, nullptr), "make mounts private");
+        std::vector<std::string> system{"/usr", "/lib", "/lib64", "/etc/ld.so.cache"};
+        const std::string prefix = parent_path(parent_path(inmate.program));
+        if (!is_within(prefix, "/usr")) system.push_back(prefix == "/" ? inmate.program : prefix);
+
+        std::vector<std::pair<std::string, Fd>> sources;
+        for (const std::string& path : system) {
+            if (exists(path)) sources.emplace_back(path, open_file(path, O_PATH));
+        }
+        for (const Inmate::Input& input : inmate.inputs) {
+            sources.emplace_back('/' + input.name, open_file(input.host_path, O_RDONLY));
+        }
+
+        // Any folder would do to build on. Every host has this one, and nothing above is in it.
+        check(::mount("jail", "/proc", "tmpfs", MS_NOSUID | MS_NODEV, "mode=755"), "mount a root");
+        check(::chdir("/proc"), "enter the root");
+        for (const auto& [path, source] : sources) add(path, source);
+        check(::syscall(SYS_pivot_root, ".", "."), "change root");
+        check(::umount2(".", MNT_DETACH), "detach the host's root");
+        check(::chdir("/"), "enter the root");
+        restrict(AT_FDCWD, "/", AT_RECURSIVE);
+    }
+
+    void empty() const {
+        mount_attr writable{.attr_clr = MOUNT_ATTR_RDONLY};
+        check(::mount_setattr(AT_FDCWD, "/", 0, &writable, sizeof writable), "unlock the root");
+        for (const std::string& path : mounts_) check(::umount2(path.c_str(), MNT_DETACH), "unmount", path);
+        for (const std::string& path : entries_) {
+            for (std::string left = path; ::remove(left.c_str()) == 0;) left = parent_path(left);
+        }
+        restrict(AT_FDCWD, "/", 0);
+    }
+
+private:
+    static void restrict(int folder, const char* path, unsigned flags) {
+        mount_attr limits{.attr_set = MOUNT_ATTR_RDONLY | MOUNT_ATTR_NOSUID | MOUNT_ATTR_NODEV};
+        check(::mount_setattr(folder, path, flags, &limits, sizeof limits), "make the root read-only");
+    }
+
+    void add(const std::string& path, const Fd& source) {
+        const std::string target = '.' + path;
+        const mode_t mode = status_of(source).st_mode;
+        entries_.push_back(path);
+        make_folders(S_ISDIR(mode) ? target : parent_path(target), 0755);
+        if (!S_ISDIR(mode)) {
+            const Fd file = open_file(target, O_WRONLY | O_CREAT, 0644);
+            // The program's user could not read the original.
+            if ((mode & S_IROTH) == 0) return write_all(file.get(), read_to_end(source.get(), 1 << 30));
+        }
+        const unsigned flags = OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC | AT_EMPTY_PATH | AT_RECURSIVE;
+        const Fd tree(check(::open_tree(source.get(), "", flags), "bind", path));
+        check(::move_mount(tree.get(), "", AT_FDCWD, target.c_str(), MOVE_MOUNT_F_EMPTY_PATH), "bind", path);
+        mounts_.push_back(path);
+    }
+
+    std::vector<std::string> entries_;
+    std::vector<std::string> mounts_;
+};
+
+Process start_program(const Inmate& inmate) {
+    Child child = spawn({}, [&](Channel&) -> int {
+        for (const int fd : inmate.descriptors) check(::fcntl(fd, F_SETFD, 0), "pass on a descriptor");
+        drop_privileges();
+        execute(inmate.program, inmate.arguments, {});
+    });
+    child.channel.receive_unless_closed<Done>();  // It closes on exec, or brings the reason for failing.
+    for (const int fd : inmate.descriptors) ::close(fd);
+    return std::move(child.process);
+}
+
+int keep_watch(const Inmate& inmate, Channel& owner, const Process& owner_process, const Fd& end) {
+    leave_caller(inmate, {owner.socket().get(), owner_process.pidfd().get(), end.get()});
+    const Root root(inmate);
+    const Process program = start_program(inmate);
+    owner.send(Done{});
+
+    enum Event { program_exited, owner_died, told_to_end, told_to_empty_root };
+    const auto next_event = [&](int requests) {
+        return wait_readable({program.pidfd().get(), owner_process.pidfd().get(), end.get(), requests}, {});
+    };
+    auto event = next_event(owner.socket().get());
+    if (event == told_to_empty_root) {
+        owner.receive<Done>();
+        root.empty();
+        drop_privileges();
+        owner.send(Done{});
+        event = next_event(-1);
+    }
+    return event == program_exited ? program.reap() : 128 + SIGKILL;
+}
+
+}  // namespace
+
+Jail::Jail(const Inmate& inmate) {
+    const Identity identity;
+    const Process self = Process::open(::getpid()).value_or(Process());
+    std::uint64_t namespaces = CLONE_NEWNS | CLONE_NEWPID | CLONE_NEWNET | CLONE_NEWIPC | CLONE_NEWUTS;
+    if (identity.user != 0) namespaces |= CLONE_NEWUSER;
+    warden_ = spawn({.clone_flags = namespaces}, [&](Channel& owner) {
+        if (identity.user != 0) map_identity(identity);
+        return keep_watch(inmate, owner, self, end_);
+    });
+    try {
+        warden_.channel.receive<Done>();
+    } catch (...) {
+        warden_.process.reap();
+        throw;
+    }
+}
+
+Jail::~Jail() {
+    ::eventfd_write(end_.get(), 1);
+    siginfo_t info{};
+    uninterrupted([&] { return ::waitid(P_PIDFD, warden().pidfd().get(), &info, WEXITED); });
+}
+
+void Jail::empty_root() {
+    warden_.channel.send(Done{});
+    warden_.channel.receive<Done>();
+    warden_.channel = Channel();
+}
+
+}  // namespace runcell::vmm::qemu

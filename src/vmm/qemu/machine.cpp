@@ -1,0 +1,132 @@
+#include "vmm/qemu/machine.h"
+
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include <list>
+#include <mutex>
+
+#include "base/file.h"
+#include "base/socket.h"
+#include "base/text.h"
+#include "vmm/console_tail.h"
+#include "vmm/qemu/command_line.h"
+#include "vmm/qemu/jail.h"
+#include "vmm/qemu/vhost_user_backend.h"
+
+namespace runcell::vmm::qemu {
+namespace {
+
+constexpr std::chrono::seconds load_deadline(60);
+
+std::string find_qemu() {
+    const std::optional<std::string> path = find_program(program_name);
+    if (!path) fail("{} is not on the PATH: install the package qemu-system-x86", program_name);
+    return real_path(*path);
+}
+
+// QEMU asks each device for its features as it builds the machine, after reading all its files and before
+// running any guest instruction. Leaving the question unanswered holds the guest back until start().
+class QemuMachine final : public Machine {
+public:
+    QemuMachine(const MachineConfig& config, EventLoop& loop)
+        : on_stop_(config.on_stop), jail_(start_qemu(config, loop)) {
+        wait_until_loaded();
+        jail_.empty_root();
+        console_watch_ = loop.watch(console_, EPOLLIN, [this](std::uint32_t) { read_console(); });
+        exit_watch_ = loop.watch(jail_.warden().pidfd(), EPOLLIN, [this](std::uint32_t) { on_exit(); });
+    }
+
+    ~QemuMachine() override { backends_.clear(); }  // Their threads may be about to use the jail.
+
+    void start() override {
+        for (VhostUserBackend& backend : backends_) backend.start();
+    }
+
+    std::string console_tail() override { return tail_.text(); }
+
+private:
+    Jail start_qemu(const MachineConfig& config, EventLoop& loop) {
+        Pipe console = make_pipe();
+        console_ = std::move(console.read);
+        set_nonblocking(console_);
+
+        Inmate qemu{
+            .program = find_qemu(), .inputs = {{kernel_name, config.kernel}}, .output = console.write.get()};
+        if (!config.initrd.empty()) qemu.inputs.push_back({initrd_name, config.initrd});
+
+        std::vector<Fd> sockets;
+        for (virtio::Device* device : config.devices) {
+            auto [ours, theirs] = make_socket_pair();
+            backends_.emplace_back(loop, std::move(ours), *device, config.memory_bytes,
+                                   [this](const std::string& reason) { halt(reason); });
+            qemu.descriptors.push_back(sockets.emplace_back(std::move(theirs)).get());
+        }
+        qemu.arguments = command_line(qemu.program, config, qemu.descriptors);
+        return Jail(qemu);
+    }
+
+    void wait_until_loaded() {
+        const Fd& socket = backends_.front().socket();
+        if (!wait_readable({socket.get()}, load_deadline))
+            fail("it did not load in {} s", load_deadline.count());
+        char first = 0;
+        if (::recv(socket.get(), &first, 1, MSG_PEEK) == 1) return;
+        const int status = jail_.warden().peek_status();
+        drain_console();
+        fail("it exited with status {}: {}", status, printable(trim(tail_.text())));
+    }
+
+    bool read_console() {
+        char buffer[ConsoleTail::capacity];
+        const ssize_t count = ::read(console_.get(), buffer, sizeof buffer);
+        if (count > 0) tail_.append({buffer, static_cast<std::size_t>(count)});
+        if (count == 0) console_watch_ = {};
+        return count > 0;
+    }
+
+    void drain_console() {
+        while (read_console()) continue;
+    }
+
+    void halt(const std::string& reason) {
+        const std::lock_guard lock(fault_mutex_);
+        if (fault_.empty()) fault_ = reason;
+        jail_.end();
+    }
+
+    std::string stop_reason() {
+        const int status = jail_.warden().peek_status();
+        const std::lock_guard lock(fault_mutex_);
+        if (!fault_.empty()) return fault_;
+        return status == 0 ? "the guest reset or powered off" : format("QEMU exited with status {}", status);
+    }
+
+    void on_exit() {
+        exit_watch_ = {};
+        drain_console();
+        const auto on_stop = std::move(on_stop_);  // It may destroy the machine.
+        if (on_stop) on_stop(stop_reason());
+    }
+
+    std::function<void(const std::string&)> on_stop_;
+    std::mutex fault_mutex_;
+    std::string fault_;
+    ConsoleTail tail_;
+    Fd console_;
+    std::list<VhostUserBackend> backends_;
+    Jail jail_;
+    EventLoop::Watch console_watch_;
+    EventLoop::Watch exit_watch_;
+};
+
+}  // namespace
+
+std::unique_ptr<Machine> launch(const MachineConfig& config, EventLoop& loop) {
+    return within("start QEMU", [&]() -> std::unique_ptr<Machine> {
+        if (config.cpus == 0 || config.devices.empty()) fail("a machine needs a processor and a device");
+        return std::make_unique<QemuMachine>(config, loop);
+    });
+}
+
+}  // namespace runcell::vmm::qemu

@@ -1,0 +1,16 @@
+// The software accelerator: QEMU emulates the processors, and our devices serve it over vhost-user.
+#pragma once
+
+#include <memory>
+
+#include "vmm/machine.h"
+
+namespace runcell::vmm::qemu {
+
+inline constexpr const char* program_name = "qemu-system-x86_64";
+
+// Returns once QEMU is loaded and confined. It forks, so call it before any thread starts. The machine needs
+// at least one device, and has no vCPU thread in this process to confine.
+std::unique_ptr<Machine> launch(const MachineConfig& config, EventLoop& loop);
+
+}  // namespace runcell::vmm::qemu
