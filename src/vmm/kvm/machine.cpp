@@ -1,0 +1,173 @@
+#include "vmm/kvm/machine.h"
+
+#include <sys/mman.h>
+
+#include <algorithm>
+
+#include "vmm/kernel_arguments.h"
+#include "vmm/kvm/control.h"
+#include "vmm/kvm/support.h"
+#include "vmm/kvm/x86/boot.h"
+#include "vmm/kvm/x86/chipset.h"
+#include "vmm/kvm/x86/cpu_state.h"
+#include "vmm/kvm/x86/layout.h"
+
+namespace runcell::vmm::kvm {
+namespace {
+
+// What KVM holds. In the file it follows the devices' state.
+struct KernelState {
+    std::vector<x86::CpuState> cpus;
+    x86::ChipsetState chipset;
+
+    void persist(Archive& archive) { archive(cpus, chipset); }
+};
+
+bool is_halted(const Vcpu& vcpu) {
+    kvm_mp_state state{};
+    control(vcpu.fd, KVM_GET_MP_STATE, &state, "ask whether a vCPU is halted");
+    return state.mp_state == KVM_MP_STATE_HALTED;
+}
+
+}  // namespace
+
+Machine::Memory Machine::fresh_memory(std::uint64_t size) {
+    x86::check_memory_size(size);
+    return {Mapping(size, "the guest's memory"), MemoryOrigin::zeros};
+}
+
+Machine::Memory Machine::saved_memory(std::uint64_t size, const Fd& file) {
+    Memory memory = fresh_memory(size);
+    // A clone touches a few scattered pages, and a huge page for each would multiply its time and size.
+    ::madvise(memory.mapping.bytes().data(), size, MADV_NOHUGEPAGE);
+    memory.origin = MemoryOrigin::file;
+    memory.saved_state = within("restore a machine", [&] { return load_saved_file(file, memory.mapping); });
+    return memory;
+}
+
+Machine::Machine(const MachineConfig& config, EventLoop& loop)
+    : Machine(config, loop, open_kvm(), fresh_memory(config.memory_bytes)) {}
+
+Machine::Machine(const MachineConfig& config, EventLoop& loop, const Fd& saved)
+    : Machine(config, loop, open_kvm(), saved_memory(config.memory_bytes, saved)) {}
+
+Machine::Machine(const MachineConfig& config, EventLoop& loop, const Fd& kvm, Memory memory)
+    : ram_(std::move(memory.mapping)),
+      origin_(memory.origin),
+      memory_(x86::place_memory(ram_.bytes())),
+      vm_(kvm, memory_, config.cpus),
+      msr_indexes_(x86::saved_msr_indexes(kvm)),
+      balloon_(loop),
+      threads_(vm_.vcpus(), loop,
+               {.confine = config.confine_vcpu_thread,
+                .handle_exit = [this](kvm_run& run) { handle_exit(run); },
+                .serve = [this] { bus_.settle(); },
+                .on_stop = config.on_stop}),
+      bus_(vm_, memory_, [this](const std::string& reason) { threads_.stop(reason); }) {
+    for (virtio::Device* device : config.devices) bus_.attach(*device, MmioBus::Traffic::busy);
+    bus_.attach(balloon_, MmioBus::Traffic::rare);
+    if (origin_ == MemoryOrigin::zeros) {
+        boot(config, kvm);
+    } else {
+        within("restore a machine", [&] { restore(memory.saved_state); });
+    }
+}
+
+Machine::~Machine() {
+    threads_.join();
+}
+
+void Machine::boot(const MachineConfig& config, const Fd& kvm) {
+    const x86::Cpuid supported = x86::supported_cpuid(kvm);
+    x86::check_addressable(supported, memory_);
+    // The early console prints what has been logged as soon as it is named, so quiet must come before it.
+    const std::string arguments = format("quiet {}{}", kernel_arguments, bus_.kernel_arguments());
+    const x86::EntryPoint entry = x86::load_linux(
+        memory_,
+        {.kernel = config.kernel, .initrd = config.initrd, .arguments = arguments, .cpus = config.cpus});
+    for (unsigned index = 0; index < config.cpus; ++index) {
+        x86::power_on(vm_.vcpus()[index].fd, x86::guest_cpuid(supported, index, config.cpus));
+    }
+    x86::jump_to(vm_.vcpus().front().fd, entry);
+}
+
+void Machine::restore(std::string_view state) {
+    Archive archive(state);
+    KernelState kernel;
+    archive(bus_, ports_, kernel);
+    archive.expect_end();
+    const std::vector<Vcpu>& vcpus = vm_.vcpus();
+    if (kernel.cpus.size() != vcpus.size()) fail("it has {} vCPUs, not {}", kernel.cpus.size(), vcpus.size());
+
+    for (std::size_t index = 0; index < vcpus.size(); ++index) {
+        kernel.cpus[index].restore(vm_.fd(), vcpus[index].fd);
+    }
+    kernel.chipset.restore(vm_.fd());
+}
+
+void Machine::start() {
+    bus_.settle();  // Restored devices wake only now, since they may start threads.
+    if (!threads_.stop_reason()) threads_.start();
+}
+
+void Machine::save(const Fd& file) {
+    const VcpuThreads::Pause pause(threads_);
+    within("save the machine", [&] { save_paused(file); });
+}
+
+bool Machine::save_if_idle(const Fd& file) {
+    const VcpuThreads::Pause pause(threads_);
+    if (!threads_.stop_reason() && !std::ranges::all_of(vm_.vcpus(), is_halted)) return false;
+    within("save the machine", [&] { save_paused(file); });
+    return true;
+}
+
+void Machine::save_paused(const Fd& file) {
+    if (const auto reason = threads_.stop_reason()) fail("it has stopped: {}", *reason);
+    Archive archive;
+    archive(bus_, ports_);
+    bus_.flush_interrupts();
+
+    KernelState kernel;
+    for (const Vcpu& vcpu : vm_.vcpus()) {
+        kernel.cpus.push_back(x86::CpuState::capture(vm_.fd(), vcpu.fd, msr_indexes_));
+    }
+    kernel.chipset = x86::ChipsetState::capture(vm_.fd());
+    archive(kernel);
+    write_saved_file(file, ram_.bytes(), origin_, archive.take_bytes());
+}
+
+std::vector<int> Machine::descriptors() const {
+    std::vector<int> all = {vm_.fd().get()};
+    for (const Vcpu& vcpu : vm_.vcpus()) all.push_back(vcpu.fd.get());
+    return all;
+}
+
+void Machine::handle_exit(kvm_run& run) {
+    switch (run.exit_reason) {
+    case KVM_EXIT_IO:
+        ports_.handle(run);
+        break;
+    case KVM_EXIT_MMIO: {
+        const auto data = std::as_writable_bytes(std::span(run.mmio.data)).first(run.mmio.len);
+        if (run.mmio.is_write == 0) {
+            std::ranges::fill(data, std::byte{0xff});  // Nothing is there: registers are read as memory.
+        } else if (bus_.write(run.mmio.phys_addr, data)) {
+            threads_.wait_until_served();
+        }
+        break;
+    }
+    case KVM_EXIT_SHUTDOWN:  // A triple fault, which is also how Linux is told to reboot.
+    case KVM_EXIT_SYSTEM_EVENT:
+        fail("the guest reset the machine");
+    case KVM_EXIT_FAIL_ENTRY:
+        fail("the CPU refused to enter the guest (reason {:#x})",
+             run.fail_entry.hardware_entry_failure_reason);
+    case KVM_EXIT_INTERNAL_ERROR:
+        fail("KVM could not go on with the guest (internal error {})", run.internal.suberror);
+    default:
+        fail("a vCPU left the guest for an unexpected reason ({})", run.exit_reason);
+    }
+}
+
+}  // namespace runcell::vmm::kvm

@@ -1,0 +1,82 @@
+// A machine on KVM, booted cold or restored from a file.
+//
+// It works only in the process that constructed it, since KVM ties a VM to one address space. That
+// process may fork before start(); the child gets the descriptors, but none of the machine's memory.
+// Every method is for the event loop's thread.
+//
+// There is no ACPI, so a guest ends by rebooting or by a panic. One that powers off merely halts.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "virtio/balloon_device.h"
+#include "vmm/console_tail.h"
+#include "vmm/kvm/mmio_bus.h"
+#include "vmm/kvm/saved_file.h"
+#include "vmm/kvm/vcpu_threads.h"
+#include "vmm/kvm/vm.h"
+#include "vmm/kvm/x86/ports.h"
+#include "vmm/machine.h"
+
+namespace runcell::vmm::kvm {
+
+class Machine final : public vmm::Machine {
+public:
+    Machine(const MachineConfig& config, EventLoop& loop);
+
+    // Continues from what save wrote on a host of the same host_identity(). The memory size, the vCPUs and
+    // the kinds of device must be the same too; the kernel and the initrd are not read. The guest's clocks
+    // go on from where they stood, and so does its random number generator: its init must renew both.
+    Machine(const MachineConfig& config, EventLoop& loop, const Fd& saved);
+
+    ~Machine() override;
+
+    void start() override;
+    std::string console_tail() override { return console_.text(); }
+
+    // Replaces the contents of a file that is open for writing. The guest goes on, even if this throws.
+    void save(const Fd& file);
+
+    // The same, but only if every vCPU is halted. If not, let the loop run for a moment and ask again.
+    [[nodiscard]] bool save_if_idle(const Fd& file);
+
+    // KVM sleeps for about 10 ms in whichever process drops the last reference to a VM. These descriptors
+    // are references, and so are our mappings of the vCPUs: whoever takes over that wait must keep its
+    // copies until this object, or this process, is gone.
+    std::vector<int> descriptors() const;
+
+    // The exits that reached this process. KVM handles the others itself.
+    std::uint64_t exits() const { return threads_.exits(); }
+
+private:
+    struct Memory {
+        Mapping mapping;
+        MemoryOrigin origin;
+        std::string saved_state;  // What came with it from the file.
+    };
+
+    static Memory fresh_memory(std::uint64_t size);
+    static Memory saved_memory(std::uint64_t size, const Fd& file);
+
+    Machine(const MachineConfig& config, EventLoop& loop, const Fd& kvm, Memory memory);
+
+    void boot(const MachineConfig& config, const Fd& kvm);
+    void restore(std::string_view state);
+    void save_paused(const Fd& file);
+    void handle_exit(kvm_run& run);
+
+    const Mapping ram_;
+    const MemoryOrigin origin_;
+    const virtio::GuestMemory memory_;
+    Vm vm_;
+    const std::vector<std::uint32_t> msr_indexes_;
+    ConsoleTail console_;
+    x86::Ports ports_{console_};
+    virtio::BalloonDevice balloon_;
+    VcpuThreads threads_;  // Outlives the bus, whose devices report their faults to it.
+    MmioBus bus_;
+};
+
+}  // namespace runcell::vmm::kvm

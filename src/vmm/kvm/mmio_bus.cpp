@@ -1,0 +1,76 @@
+#include "vmm/kvm/mmio_bus.h"
+
+#include <linux/virtio_mmio.h>
+
+#include "vmm/kvm/x86/layout.h"
+
+namespace runcell::vmm::kvm {
+namespace {
+
+std::uint64_t address_of(std::size_t index) {
+    return x86::virtio_address + index * page_size;
+}
+
+unsigned line_of(std::size_t index) {
+    return x86::first_virtio_line + static_cast<unsigned>(index);
+}
+
+}  // namespace
+
+MmioBus::MmioBus(Vm& vm, const virtio::GuestMemory& memory, virtio::Queue::OnBroken on_broken)
+    : vm_(vm),
+      memory_(memory),
+      on_broken_(std::move(on_broken)),
+      pages_(x86::virtio_limit * page_size, "device registers") {
+    vm_.add_read_only_memory(x86::virtio_address, pages_.bytes());
+}
+
+void MmioBus::attach(virtio::Device& device, Traffic traffic) {
+    const std::size_t index = transports_.size();
+    if (index == x86::virtio_limit) fail("a machine has room for only {} devices", x86::virtio_limit);
+    const std::span<std::byte> page = pages_.bytes().subspan(index * page_size, page_size);
+    const MmioTransport& transport =
+        *transports_.emplace_back(std::make_unique<MmioTransport>(device, memory_, page, on_broken_));
+
+    vm_.connect_interrupt(transport.call(), line_of(index));
+    if (traffic == Traffic::rare) return;
+    for (std::uint32_t queue = 0; queue < transport.kicks().size(); ++queue) {
+        vm_.signal_on_write(transport.kicks()[queue], address_of(index) + VIRTIO_MMIO_QUEUE_NOTIFY, queue);
+    }
+    vm_.signal_on_write(acknowledgements_, address_of(index) + VIRTIO_MMIO_INTERRUPT_ACK,
+                        VIRTIO_MMIO_INT_VRING);
+}
+
+std::string MmioBus::kernel_arguments() const {
+    std::string arguments;
+    for (std::size_t index = 0; index < transports_.size(); ++index) {
+        arguments += format(" virtio_mmio.device={}@{:#x}:{}", page_size, address_of(index), line_of(index));
+    }
+    return arguments;
+}
+
+bool MmioBus::write(std::uint64_t address, std::span<const std::byte> bytes) {
+    if (address < address_of(0) || address >= address_of(transports_.size())) return false;
+    return transports_[(address - address_of(0)) / page_size]->write(address % page_size, bytes);
+}
+
+void MmioBus::settle() {
+    for (const auto& transport : transports_) transport->settle();
+}
+
+void MmioBus::persist(Archive& archive) {
+    std::size_t count = transports_.size();
+    archive(count);
+    if (count != transports_.size()) fail("it has {} devices, not {}", count, transports_.size());
+    for (const auto& transport : transports_) transport->persist(archive);
+}
+
+// KVM injects from a work queue, and waits for that work only when a line is disconnected.
+void MmioBus::flush_interrupts() {
+    for (std::size_t index = 0; index < transports_.size(); ++index) {
+        vm_.disconnect_interrupt(transports_[index]->call(), line_of(index));
+        vm_.connect_interrupt(transports_[index]->call(), line_of(index));
+    }
+}
+
+}  // namespace runcell::vmm::kvm

@@ -1,0 +1,43 @@
+// Gives each virtio device a page of registers and an interrupt line in a VM.
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "vmm/kvm/mapping.h"
+#include "vmm/kvm/mmio_transport.h"
+#include "vmm/kvm/vm.h"
+
+namespace runcell::vmm::kvm {
+
+class MmioBus {
+public:
+    // A busy device's kicks are handled inside KVM, which takes a little longer to set up.
+    enum class Traffic { busy, rare };
+
+    MmioBus(Vm& vm, const virtio::GuestMemory& memory, virtio::Queue::OnBroken on_broken);
+
+    void attach(virtio::Device& device, Traffic traffic);
+
+    // How Linux learns of the devices. Starts with a space.
+    std::string kernel_arguments() const;
+
+    // These do what MmioTransport's do, for whichever devices are concerned.
+    [[nodiscard]] bool write(std::uint64_t address, std::span<const std::byte> bytes);
+    void settle();
+    void persist(Archive& archive);
+
+    // Returns once every interrupt that a device has raised has reached the interrupt controller.
+    void flush_interrupts();
+
+private:
+    Vm& vm_;
+    const virtio::GuestMemory& memory_;
+    const virtio::Queue::OnBroken on_broken_;
+    const Mapping pages_;
+    const Fd acknowledgements_ = make_event();  // Never read: it keeps those writes inside KVM.
+    std::vector<std::unique_ptr<MmioTransport>> transports_;
+};
+
+}  // namespace runcell::vmm::kvm

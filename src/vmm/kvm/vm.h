@@ -1,0 +1,48 @@
+// KVM's own objects: a VM with its interrupt controllers, and its vCPUs.
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "base/fd.h"
+#include "virtio/guest_memory.h"
+#include "vmm/kvm/mapping.h"
+
+struct kvm_run;
+
+namespace runcell::vmm::kvm {
+
+struct Vcpu {
+    Fd fd;
+    Mapping shared;
+
+    kvm_run& run() const { return *reinterpret_cast<kvm_run*>(shared.bytes().data()); }
+};
+
+class Vm {
+public:
+    Vm(const Fd& kvm, const virtio::GuestMemory& memory, unsigned cpus);
+
+    const Fd& fd() const { return fd_; }
+    const std::vector<Vcpu>& vcpus() const { return vcpus_; }
+
+    // The guest's writes to it are MMIO.
+    void add_read_only_memory(std::uint64_t address, std::span<std::byte> bytes);
+
+    // When the guest writes these four bytes there, KVM signals the event and carries on.
+    void signal_on_write(const Fd& event, std::uint64_t address, std::uint32_t value);
+
+    // Signalling the event pulses the line.
+    void connect_interrupt(const Fd& event, unsigned line);
+    void disconnect_interrupt(const Fd& event, unsigned line);
+
+private:
+    void add_memory(std::uint64_t address, std::span<std::byte> bytes, std::uint32_t flags);
+
+    Fd fd_;
+    std::vector<Vcpu> vcpus_;
+    std::uint32_t next_slot_ = 0;
+};
+
+}  // namespace runcell::vmm::kvm
