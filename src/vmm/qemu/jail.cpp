@@ -152,8 +152,7 @@ int keep_watch(const Inmate& inmate, Channel& owner, const Process& owner_proces
         return wait_readable({program.pidfd().get(), owner_process.pidfd().get(), end.get(), requests}, {});
     };
     auto event = next_event(owner.socket().get());
-    if (event == told_to_empty_root) {
-        owner.receive<Done>();
+    if (event == told_to_empty_root && owner.receive_unless_closed<Done>()) {
         root.empty();
         drop_privileges();
         owner.send(Done{});
