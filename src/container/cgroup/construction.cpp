@@ -74,12 +74,15 @@ void inherit_cpuset(const Hierarchy& hierarchy) {
 
 void enable_controllers(const Hierarchy& hierarchy) {
     std::string folder = root_of(hierarchy);
-    if (read_control(hierarchy.path, "cgroup.controllers") == read_control(folder, "cgroup.controllers"))
-        return;
-    for (const std::string& step : split(hierarchy.path.substr(folder.size()), '/')) {
-        hand_controllers_down(folder);
-        folder = join_path(folder, step);
+    if (read_words(hierarchy.path, "cgroup.controllers") != read_words(folder, "cgroup.controllers")) {
+        for (const std::string& step : split(hierarchy.path.substr(folder.size()), '/')) {
+            hand_controllers_down(folder);
+            folder = join_path(folder, step);
+        }
     }
+    // A controller that another process is enabling is listed before its files exist. This empty
+    // request changes nothing, but waits for the lock that the other holds.
+    try_to_enable(hierarchy.path, "\n");
 }
 
 }  // namespace runcell::cgroup
