@@ -51,6 +51,7 @@ struct Cgroup::State {
     void make_folders(Construction& construction);
     void restrict_devices(const DevicePolicy& policy) const;
     void limit(const oci::Resources& resources) const;
+    void share_limits(const Scope& unit, const ScopeLimits& limits) const;
 };
 
 void Cgroup::State::make_folder(const Hierarchy& hierarchy, Construction& construction) const {
@@ -101,7 +102,19 @@ void Cgroup::State::limit(const oci::Resources& resources) const {
         if (!v2) limits.v1_devices = policy;
     }
     // Last, so that systemd never keeps a limit that the kernel refused.
-    if (scope) systemd().set_limits(*scope, limits);
+    if (scope) share_limits(*scope, limits);
+}
+
+// systemd answers by writing the cgroup's files afresh, from what it knows.
+void Cgroup::State::share_limits(const Scope& unit, const ScopeLimits& limits) const {
+    Settings beyond_systemd;  // It rounds the quota, and only its later versions can be told the other two.
+    for (const char* file : {"cpu.max", "cpu.cfs_quota_us", "cpu.idle", "memory.oom.group"}) {
+        if (const auto value = folders.read(file)) beyond_systemd.push_back({file, file, *value});
+    }
+    std::optional<Standstill> standstill;  // On v1 it denies every device for a moment.
+    if (!folders.pure_v2()) standstill.emplace(folders);
+    systemd().set_limits(unit, limits);
+    cgroup::apply(beyond_systemd, folders);
 }
 
 Cgroup::Cgroup() : state_(std::make_unique<State>()) {}
@@ -162,8 +175,10 @@ void Cgroup::create(const oci::Resources& resources) {
     // Until it has worked, this object names no cgroup, so that destroy() cannot reach somebody else's.
     std::unique_ptr<State> state = std::exchange(state_, std::make_unique<State>());
     Construction construction;
-    const std::optional<Scope> scope = state->scope;
+    std::optional<Scope> scope = state->scope;
     if (scope) {
+        const auto oom_group = resources.unified.find("memory.oom.group");
+        scope->oom_group = oom_group != resources.unified.end() && trim(oom_group->second) == "1";
         state->placeholder = std::make_unique<Placeholder>();
         state->systemd().start(*scope, state->placeholder->pid());
     }
@@ -190,8 +205,7 @@ int Cgroup::birth_folder(pid_t init) {
     // A login session lies outside the user's manager, and no child of it could cross over.
     if (const std::optional<Scope>& scope = state_->scope;
         scope && scope->user && !may_move_to({"", *folder})) {
-        const Scope own{
-            .slice = "user.slice", .unit = format("runcell-caller-{}.scope", ::getpid()), .user = true};
+        const Scope own{format("runcell-caller-{}.scope", ::getpid()), true, "user.slice"};
         state_->systemd().start(own, ::getpid());
     }
     if (std::string path = joinable_folder(*folder, init); path != state_->birth_path) {

@@ -92,28 +92,13 @@ void thaw_v1_subtree(const Folders& folders) {
     for (const std::string& folder : subtree(*top)) write_if_present(folder + "/freezer.state", "THAWED");
 }
 
-// Keeps the members from forking, or from ending and giving up their pids, while they are listed.
-class Standstill {
-public:
-    explicit Standstill(const Folders& folders) : folders_(folders) {
-        if ((folders.v1("freezer") == nullptr && folders.v2() == nullptr) || is_frozen(folders)) return;
-        must_thaw_ = true;
-        best_effort([&] { try_to_freeze(folders, 1s); });
-    }
-    Standstill(const Standstill&) = delete;
-    Standstill& operator=(const Standstill&) = delete;
-    ~Standstill() {
-        if (must_thaw_) best_effort([&] { thaw(folders_); });
-    }
-
-private:
-    static void best_effort(std::invocable auto step) try { step(); } catch (const std::exception& error) {
+void best_effort(std::invocable auto step) {
+    try {
+        step();
+    } catch (const std::exception& error) {
         log::debug(error.what());
     }
-
-    const Folders& folders_;
-    bool must_thaw_ = false;
-};
+}
 
 // False if it is busy.
 bool remove_folder(const std::string& folder) {
@@ -205,9 +190,18 @@ void thaw(const Folders& folders) {
     }
 }
 
+Standstill::Standstill(const Folders& folders) : folders_(folders), was_frozen_(is_frozen(folders)) {
+    if (!was_frozen_) best_effort([&] { try_to_freeze(folders, 1s); });
+}
+
+Standstill::~Standstill() {
+    if (!was_frozen_) best_effort([&] { thaw(folders_); });
+}
+
 void signal_members(const Folders& folders, int signal) {
     const std::string* v2 = folders.v2();
     if (signal != SIGKILL || v2 == nullptr || !write_if_present(*v2 + "/cgroup.kill", "1")) {
+        // Frozen, they can neither fork nor end and give up their pids.
         const Standstill standstill(folders);
         for (const pid_t pid : members(folders)) {
             if (::kill(pid, signal) < 0 && errno != ESRCH)

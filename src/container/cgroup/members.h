@@ -20,6 +20,19 @@ bool is_frozen(const Folders& folders);
 void freeze(const Folders& folders);
 void thaw(const Folders& folders);
 
+// Holds the members frozen while it lasts, if they can be.
+class Standstill {
+public:
+    explicit Standstill(const Folders& folders);
+    Standstill(const Standstill&) = delete;
+    Standstill& operator=(const Standstill&) = delete;
+    ~Standstill();
+
+private:
+    const Folders& folders_;
+    bool was_frozen_;
+};
+
 void signal_members(const Folders& folders, int signal);
 
 // Kills whatever keeps the folders busy.

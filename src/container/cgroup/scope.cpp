@@ -46,10 +46,8 @@ Scope name_scope(const container::CgroupRequest& request) {
     if (!is_slice_name(slice)) fail("linux.cgroupsPath: \"{}\" is not the name of a slice", slice);
     if (path.ends_with(slice_suffix))
         fail("linux.cgroupsPath: a container runs in a scope, and cannot be a slice");
-    return {
-        .slice = slice,
-        .unit = format("{}-{}.scope", path.substr(first + 1, second - first - 1), path.substr(second + 1)),
-        .user = request.rootless};
+    const std::string prefix = path.substr(first + 1, second - first - 1);
+    return {format("{}-{}.scope", prefix, path.substr(second + 1)), request.rootless, slice};
 }
 
 std::string scope_path(const Scope& scope) {

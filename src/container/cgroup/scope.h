@@ -7,9 +7,12 @@
 namespace runcell::cgroup {
 
 struct Scope {
-    std::string slice;  // "machine.slice". Needed only to start it.
     std::string unit;   // "libpod-1234.scope"
     bool user = false;  // It belongs to the user's manager, not the system's.
+
+    // Needed only to start it.
+    std::string slice;       // "machine.slice"
+    bool oom_group = false;  // An OOM kill takes all its processes.
 };
 
 // From a cgroupsPath of the form "slice:prefix:name", or an empty one.

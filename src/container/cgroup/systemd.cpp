@@ -11,16 +11,25 @@ namespace {
 constexpr std::string_view unit_exists = "org.freedesktop.systemd1.UnitExists";
 constexpr std::string_view no_such_unit = "org.freedesktop.systemd1.NoSuchUnit";
 
+void drop_unsupported(std::vector<Property>& properties, ManagerBus& bus) {
+    std::erase_if(properties, [&](const Property& property) {
+        return property.since_version > 0 && property.since_version > bus.version();
+    });
+}
+
 void start_unit(ManagerBus& bus, const Scope& scope, pid_t first_member) {
-    bus.start_transient_unit(scope.unit, {{"Description", std::string("runcell container")},
-                                          {"Slice", scope.slice},
-                                          {"PIDs", ProcessId{first_member}},
-                                          {"Delegate", true},
-                                          {"DefaultDependencies", false},
-                                          {"MemoryAccounting", true},
-                                          {"CPUAccounting", true},
-                                          {"IOAccounting", true},
-                                          {"TasksAccounting", true}});
+    std::vector<Property> properties{{"Description", std::string("runcell container")},
+                                     {"Slice", scope.slice},
+                                     {"PIDs", ProcessId{first_member}},
+                                     {"Delegate", true},
+                                     {"DefaultDependencies", false},
+                                     {"MemoryAccounting", true},
+                                     {"CPUAccounting", true},
+                                     {"IOAccounting", true},
+                                     {"TasksAccounting", true}};
+    if (scope.oom_group) properties.push_back({"OOMPolicy", std::string("kill"), 253});
+    drop_unsupported(properties, bus);
+    bus.start_transient_unit(scope.unit, properties);
 }
 
 // False if systemd answers with this error.
@@ -48,9 +57,7 @@ public:
         std::vector<Property> properties = unit_properties(limits);
         if (properties.empty()) return;
         ManagerBus bus(scope.user);
-        std::erase_if(properties, [&](const Property& property) {
-            return property.since_version > 0 && property.since_version > bus.version();
-        });
+        drop_unsupported(properties, bus);
         bus.set_unit_properties(scope.unit, properties);
     }
 
