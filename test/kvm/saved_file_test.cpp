@@ -1,0 +1,120 @@
+#include "vmm/kvm/saved_file.h"
+
+#include <xxhash.h>
+
+#include <algorithm>
+
+#include "base/archive.h"
+#include "base/file.h"
+#include "test/support/scratch.h"
+#include "vmm/kvm/positioned_io.h"
+
+namespace runcell::vmm::kvm {
+namespace {
+
+using test::FailsWith;
+
+constexpr std::size_t memory_size = 8 << 20;
+constexpr std::size_t contents_offset = page_size + memory_size;
+
+struct SavedFile : testing::Test {
+    SavedFile() {
+        // More runs of data than there may be extents, with the first and the last byte among them.
+        for (std::size_t run = 0; run < 40; ++run) memory.bytes()[run * run * page_size] = std::byte{7};
+        memory.bytes().back() = std::byte{9};
+        write_saved_file(file, memory.bytes(), MemoryOrigin::zeros, "state");
+    }
+
+    std::string load(std::size_t size = memory_size) const {
+        Mapping clone(size, "memory");
+        return load_saved_file(file, clone);
+    }
+
+    // With a checksum to match.
+    void forge_extents(const std::vector<std::array<std::uint64_t, 2>>& extents) const {
+        const std::string contents = encode(extents) + encode(std::string("forged"));
+        write_at(file, contents_offset, std::span(contents));
+        const std::uint64_t fields[] = {contents.size(), XXH3_64bits(contents.data(), contents.size())};
+        write_at(file, 24, std::span(fields));
+    }
+
+    test::Scratch scratch;
+    Fd file = open_file(scratch / "saved", O_RDWR | O_CREAT, 0600);
+    Mapping memory{memory_size, "memory"};
+};
+
+TEST_F(SavedFile, EachCloneGetsTheMemoryAndKeepsItsWritesToItself) {
+    for (int count = 0; count < 2; ++count) {
+        Mapping clone(memory_size, "memory");
+        EXPECT_EQ(load_saved_file(file, clone), "state");
+        EXPECT_TRUE(std::ranges::equal(clone.bytes(), memory.bytes()));
+        std::ranges::fill(clone.bytes(), std::byte{1});
+    }
+}
+
+TEST_F(SavedFile, ZerosTakeNoSpace) {
+    std::ranges::fill(memory.bytes().first(memory_size - 1), std::byte{0});
+    write_saved_file(file, memory.bytes(), MemoryOrigin::zeros, "state");
+    EXPECT_LT(status_of(file).st_blocks * 512, memory_size / 16);
+
+    Mapping clone(memory_size, "memory");
+    load_saved_file(file, clone);
+    EXPECT_TRUE(std::ranges::equal(clone.bytes(), memory.bytes()));
+}
+
+TEST_F(SavedFile, ACloneCanBeSavedWithPagesThatItNeverTouched) {
+    check(::fsync(file.get()), "sync");
+    ::posix_fadvise(file.get(), 0, 0, POSIX_FADV_DONTNEED);
+    Mapping clone(memory_size, "memory");
+    load_saved_file(file, clone);
+    const Fd second = open_file(scratch / "second", O_RDWR | O_CREAT, 0600);
+    write_saved_file(second, clone.bytes(), MemoryOrigin::file, "");
+
+    Mapping grandchild(memory_size, "memory");
+    load_saved_file(second, grandchild);
+    EXPECT_TRUE(std::ranges::equal(grandchild.bytes(), memory.bytes()));
+}
+
+TEST_F(SavedFile, DamageToAnyByteOfTheHeaderOrTheStateIsFound) {
+    const auto expect_refusal_when_flipped = [&](std::size_t offset) {
+        const auto original = read_at<char>(file, offset);
+        const auto flipped = static_cast<char>(original ^ 1);
+        write_at(file, offset, std::span(&flipped, 1));
+        EXPECT_THROW(load(), std::runtime_error) << offset;
+        write_at(file, offset, std::span(&original, 1));
+    };
+    const auto size = static_cast<std::size_t>(status_of(file).st_size);
+    for (std::size_t offset = 0; offset < 40; ++offset) expect_refusal_when_flipped(offset);
+    for (std::size_t offset = contents_offset; offset < size; ++offset) expect_refusal_when_flipped(offset);
+    EXPECT_EQ(load(), "state");
+}
+
+TEST_F(SavedFile, ATruncatedFileIsRefused) {
+    for (const off_t size : {status_of(file).st_size - 1, off_t{page_size}, off_t{0}}) {
+        check(::ftruncate(file.get(), size), "truncate");
+        EXPECT_THAT([&] { load(); }, FailsWith("cut short"));
+    }
+}
+
+TEST_F(SavedFile, AnotherSizeOrVersionIsRefused) {
+    EXPECT_THAT([&] { load(2 * memory_size); }, FailsWith("8388608 bytes of memory, not 16777216"));
+    const std::uint64_t version = 999;
+    write_at(file, 8, std::span(&version, 1));
+    EXPECT_THAT([&] { load(); }, FailsWith("has format 999"));
+}
+
+TEST_F(SavedFile, ForgedExtentsCannotMapOutsideMemory) {
+    forge_extents({{0, memory_size}});
+    EXPECT_EQ(load(), "forged");
+    forge_extents({{page_size, memory_size}});
+    EXPECT_THAT([&] { load(); }, FailsWith("outside the machine's memory"));
+    forge_extents({{-page_size, 2 * page_size}});
+    EXPECT_THAT([&] { load(); }, FailsWith("outside the machine's memory"));
+    forge_extents({{1, page_size}});
+    EXPECT_THAT([&] { load(); }, FailsWith("whole pages"));
+    forge_extents(std::vector(17, std::array<std::uint64_t, 2>{0, page_size}));
+    EXPECT_THAT([&] { load(); }, FailsWith("too many extents"));
+}
+
+}  // namespace
+}  // namespace runcell::vmm::kvm
