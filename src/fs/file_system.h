@@ -1,0 +1,171 @@
+// A tree of files, as the kernel's FUSE client sees one but typed and free of any wire format.
+//
+// A failure is a SystemError, whose code the workload gets. What happens all the time is a value
+// instead: a name that is not there, an attribute that is not set, a lock that is taken.
+// Calls may come from several threads, and ids and handles may be forged.
+#pragma once
+
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <sys/statfs.h>
+#include <sys/uio.h>
+
+#include <chrono>
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace runcell::fs {
+
+enum class NodeId : std::uint64_t { none, root };
+enum class Handle : std::uint64_t {};
+enum class LockOwner : std::uint64_t {};
+
+using Buffers = std::span<const iovec>;
+using Lifetime = std::chrono::milliseconds;  // How long the client may trust an answer.
+
+[[noreturn]] void refuse(int error);
+
+// One step of a path, which can lead only down: not empty, "." or "..", and with no slash or NUL.
+class Name {
+public:
+    explicit Name(std::string text);
+    const std::string& text() const { return text_; }
+    const char* c_str() const { return text_.c_str(); }
+
+private:
+    std::string text_;
+};
+
+struct Attributes {
+    struct statx status {};
+    bool starts_mount = false;  // A folder below which inode numbers start afresh.
+    Lifetime lifetime{};
+};
+
+// Each entry that has a node counts as one reference to it, until forget().
+struct Entry {
+    NodeId node = NodeId::none;  // None says that there is no such name.
+    Lifetime lifetime{};
+    Attributes attributes;
+};
+
+struct Creation {
+    std::uint32_t uid = 0, gid = 0;
+    std::uint32_t mode = 0;   // With the file's type.
+    std::uint32_t umask = 0;  // Applies unless the folder has a default ACL.
+};
+
+struct Changes {
+    std::optional<std::uint32_t> mode, uid, gid;
+    std::optional<std::int64_t> size;
+    std::optional<timespec> accessed, modified;  // May be UTIME_NOW.
+    bool clear_set_id = false;
+};
+
+struct OpenOptions {
+    int flags = O_RDONLY;
+    bool clear_set_id = false;  // When truncating.
+};
+
+struct Opened {
+    enum class Cache { bypass, refill, keep };
+
+    Handle handle{};
+    Cache cache = Cache::bypass;  // What to do with cached contents.
+    bool wants_flush = false;
+};
+
+struct Created {
+    Entry entry;
+    Opened opened;
+};
+
+struct WriteOptions {
+    bool append = false;
+    bool clear_set_id = false;
+    bool sync_data = false;
+    bool sync_all = false;
+};
+
+struct XattrOptions {
+    int flags = 0;  // XATTR_CREATE or XATTR_REPLACE.
+    bool clear_set_gid = false;
+};
+
+struct RangeLock {
+    short type = F_UNLCK;
+    std::int64_t first = 0, last = INT64_MAX;
+};
+
+struct FolderItem {
+    std::string_view name;
+    std::uint64_t inode = 0;
+    std::uint8_t type = 0;  // DT_REG and so on.
+    std::int64_t next_offset = 0;
+    Entry entry;  // Has a node only where that was asked for and is worth caching.
+};
+
+struct Listing {
+    bool with_entries = false;
+    std::function<bool(std::string_view name)> has_room;
+    std::function<void(const FolderItem&)> add;
+};
+
+class FileSystem {
+public:
+    virtual ~FileSystem() = default;
+
+    virtual void reset() = 0;  // The client is gone, with all its nodes, handles and locks.
+
+    virtual Entry lookup(NodeId folder, const Name& name) = 0;
+    virtual void forget(NodeId id, std::uint64_t references) = 0;
+    virtual std::string read_link(NodeId id) = 0;
+    virtual struct statfs usage(NodeId id) = 0;
+
+    virtual Entry make_node(NodeId folder, const Name& name, const Creation& creation, dev_t device) = 0;
+    virtual Entry make_symlink(NodeId folder, const Name& name, const Creation& creation,
+                               const std::string& target) = 0;
+    virtual Entry link(NodeId id, NodeId folder, const Name& name) = 0;
+    virtual void remove(NodeId folder, const Name& name, bool is_folder) = 0;
+    virtual void rename(NodeId from, const Name& old_name, NodeId to, const Name& new_name,
+                        unsigned flags) = 0;
+
+    virtual Attributes attributes(NodeId id) = 0;
+    virtual Attributes change(NodeId id, const Changes& changes) = 0;
+    virtual std::optional<std::string> get_xattr(NodeId id, const std::string& name) = 0;
+    virtual std::vector<std::string> list_xattrs(NodeId id) = 0;
+    virtual void set_xattr(NodeId id, const std::string& name, std::string_view value,
+                           const XattrOptions& options) = 0;
+    virtual void remove_xattr(NodeId id, const std::string& name) = 0;
+
+    // With no name, the file is as O_TMPFILE makes it.
+    virtual Created create(NodeId folder, const std::optional<Name>& name, const Creation& creation,
+                           int flags) = 0;
+    virtual Opened open(NodeId id, const OpenOptions& options) = 0;
+    virtual Opened open_folder(NodeId id) = 0;
+    virtual void flush(Handle handle, LockOwner owner) = 0;  // A process closed one descriptor.
+    virtual void release(Handle handle) = 0;                 // The last one is closed.
+
+    virtual void list(Handle handle, std::int64_t offset, const Listing& listing) = 0;
+    virtual std::size_t read(Handle handle, std::int64_t offset, Buffers into) = 0;
+    virtual std::size_t write(Handle handle, std::int64_t offset, Buffers from,
+                              const WriteOptions& options) = 0;
+    virtual std::size_t copy(Handle from, std::int64_t from_offset, Handle to, std::int64_t to_offset,
+                             std::size_t size) = 0;
+    virtual void allocate(Handle handle, int mode, std::int64_t offset, std::int64_t size) = 0;
+    virtual std::int64_t seek(Handle handle, std::int64_t offset, int whence) = 0;
+    virtual void sync(Handle handle, bool data_only) = 0;
+    virtual void sync_mount(NodeId id) = 0;
+
+    // None of these waits. The type of a whole-file lock is F_RDLCK, F_WRLCK or F_UNLCK too.
+    virtual bool try_lock_file(Handle handle, short type) = 0;
+    virtual bool try_lock_range(Handle handle, LockOwner owner, const RangeLock& lock) = 0;
+    virtual RangeLock find_conflict(Handle handle, LockOwner owner, const RangeLock& lock) = 0;
+};
+
+}  // namespace runcell::fs

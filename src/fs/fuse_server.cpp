@@ -1,0 +1,317 @@
+#include "fs/fuse_server.h"
+
+#include <linux/limits.h>
+
+#include <algorithm>
+#include <cstddef>
+
+#include "base/error.h"
+#include "fs/fuse_encoding.h"
+#include "fs/scatter.h"
+
+namespace runcell::fs {
+
+// One request and its reply. Each handler takes its arguments, calls the file system and answers.
+class FuseServer::Exchange {
+public:
+    Exchange(FuseServer& server, Buffers request, Buffers reply)
+        : server_(server), files_(server.files_), in_(request), out_(reply) {}
+
+    std::size_t run() {
+        if (in_.remaining() < sizeof header_) return 0;
+        header_ = in_.take<fuse_in_header>();
+        if (header_.opcode == FUSE_FORGET || header_.opcode == FUSE_BATCH_FORGET) {
+            attempt();
+            return 0;
+        }
+        if (out_.remaining() < sizeof(fuse_out_header)) return 0;
+
+        Scatter start = out_;
+        out_.limit_to(std::min(out_.remaining(), sizeof(fuse_out_header) + largest_transfer));
+        out_.skip(sizeof(fuse_out_header));
+        attempt();
+        const std::size_t size = error_ != 0 ? sizeof(fuse_out_header) : out_.position();
+        start.put(fuse_out_header{static_cast<std::uint32_t>(size), -error_, header_.unique});
+        return size;
+    }
+
+private:
+    void attempt() try {
+        if (header_.len < sizeof header_ || header_.total_extlen != 0) refuse(EINVAL);
+        in_.limit_to(header_.len - sizeof header_);
+        if (!server_.mounted_ && header_.opcode != FUSE_INIT) refuse(EIO);
+        dispatch();
+    } catch (const SystemError& failure) {
+        // ENOSYS would make the guest give the operation up for good, on every mount.
+        error_ = failure.code() == ENOSYS ? EOPNOTSUPP : failure.code();
+    } catch (const std::bad_alloc&) {
+        error_ = ENOMEM;
+    }
+
+    void dispatch() {
+        // clang-format off
+        switch (header_.opcode) {
+        case FUSE_INIT:            return init();
+        case FUSE_DESTROY:         return server_.unmount();
+        case FUSE_LOOKUP:          return answer(files_.lookup(node(), Name(text())));
+        case FUSE_FORGET:          return files_.forget(node(), in_.take<fuse_forget_in>().nlookup);
+        case FUSE_BATCH_FORGET:    return forget_batch();
+        case FUSE_READLINK:        return answer_bytes(files_.read_link(node()));
+        case FUSE_STATFS:          return answer(files_.usage(node()));
+        case FUSE_MKNOD:           return make_node();
+        case FUSE_MKDIR:           return make_folder();
+        case FUSE_SYMLINK:         return make_symlink();
+        case FUSE_LINK:            return link();
+        case FUSE_UNLINK:          return files_.remove(node(), Name(text()), false);
+        case FUSE_RMDIR:           return files_.remove(node(), Name(text()), true);
+        case FUSE_RENAME:          return rename({.newdir = in_.take<fuse_rename_in>().newdir});
+        case FUSE_RENAME2:         return rename(in_.take<fuse_rename2_in>());
+        case FUSE_GETATTR:         return answer(files_.attributes(node()));
+        case abi::statx_opcode:    return out_.put(to_statx_wire(files_.attributes(node())));
+        case FUSE_SETATTR:         return answer(files_.change(node(), from_wire(in_.take<fuse_setattr_in>())));
+        case FUSE_GETXATTR:        return get_xattr();
+        case FUSE_LISTXATTR:       return list_xattrs();
+        case FUSE_SETXATTR:        return set_xattr();
+        case FUSE_REMOVEXATTR:     return files_.remove_xattr(node(), text());
+        case FUSE_CREATE:
+        case FUSE_TMPFILE:         return create();
+        case FUSE_OPEN:            return open();
+        case FUSE_OPENDIR:         return out_.put(to_wire(files_.open_folder(node()), true));
+        case FUSE_FLUSH:           return flush();
+        case FUSE_RELEASE:
+        case FUSE_RELEASEDIR:      return files_.release(Handle{in_.take<fuse_release_in>().fh});
+        case FUSE_READDIR:         return list(false);
+        case FUSE_READDIRPLUS:     return list(true);
+        case FUSE_READ:            return read();
+        case FUSE_WRITE:           return write();
+        case FUSE_COPY_FILE_RANGE: return copy();
+        case FUSE_FALLOCATE:       return allocate();
+        case FUSE_LSEEK:           return seek();
+        case FUSE_FSYNC:
+        case FUSE_FSYNCDIR:        return sync();
+        case FUSE_SYNCFS:          return files_.sync_mount(node());
+        case FUSE_GETLK:           return get_lock();
+        case FUSE_SETLK:
+        case FUSE_SETLKW:          return set_lock();
+        case FUSE_IOCTL:           error_ = ENOTTY; return;
+        default:                   error_ = ENOSYS; return;
+        }
+        // clang-format on
+    }
+
+    NodeId node() const { return NodeId{header_.nodeid}; }
+
+    Creation creation(std::uint32_t mode, std::uint32_t umask) const {
+        return {header_.uid, header_.gid, mode & (S_IFMT | ALLPERMS), umask & ACCESSPERMS};
+    }
+
+    // The next of the terminated strings that end a request. The first call copies them all.
+    std::string text() {
+        constexpr std::size_t longest_tail = XATTR_NAME_MAX + 1 + XATTR_SIZE_MAX;
+        if (in_.remaining() > longest_tail) refuse(E2BIG);
+        if (in_.remaining() > 0) tail_ = in_.take_bytes(in_.remaining());
+        const std::size_t end = tail_.find('\0');
+        if (end == std::string::npos) refuse(EINVAL);
+        std::string piece = tail_.substr(0, end);
+        tail_.erase(0, end + 1);
+        return piece;
+    }
+
+    void answer(const auto& value) { out_.put(to_wire(value)); }
+    void answer_bytes(std::string_view bytes) { out_.put(bytes.data(), bytes.size()); }
+
+    // With no room offered, the question is how much is needed.
+    void answer_sized(std::string_view bytes, std::uint32_t room) {
+        if (room == 0) return out_.put(fuse_getxattr_out{static_cast<std::uint32_t>(bytes.size())});
+        if (bytes.size() > room) refuse(ERANGE);
+        answer_bytes(bytes);
+    }
+
+    void init() {
+        const fuse_init_out terms = negotiate(in_.take<fuse_init_in>());
+        server_.unmount();
+        out_.put(terms);
+        server_.mounted_ = true;
+    }
+
+    void forget_batch() {
+        for (auto count = in_.take<fuse_batch_forget_in>().count; count > 0; --count) {
+            const auto one = in_.take<fuse_forget_one>();
+            files_.forget(NodeId{one.nodeid}, one.nlookup);
+        }
+    }
+
+    void make_node() {
+        const auto in = in_.take<fuse_mknod_in>();
+        answer(files_.make_node(node(), Name(text()), creation(in.mode, in.umask), in.rdev));
+    }
+
+    void make_folder() {
+        const auto in = in_.take<fuse_mkdir_in>();
+        answer(files_.make_node(node(), Name(text()), creation(S_IFDIR | (in.mode & ALLPERMS), in.umask), 0));
+    }
+
+    void make_symlink() {
+        const Name name(text());
+        answer(files_.make_symlink(node(), name, creation(S_IFLNK | ACCESSPERMS, 0), text()));
+    }
+
+    void link() {
+        const auto in = in_.take<fuse_link_in>();
+        answer(files_.link(NodeId{in.oldnodeid}, node(), Name(text())));
+    }
+
+    void rename(const fuse_rename2_in& in) {
+        const Name old_name(text());
+        files_.rename(node(), old_name, NodeId{in.newdir}, Name(text()), in.flags);
+    }
+
+    void get_xattr() {
+        const auto in = in_.take<fuse_getxattr_in>();
+        if (const auto value = files_.get_xattr(node(), text())) return answer_sized(*value, in.size);
+        error_ = ENODATA;
+    }
+
+    void list_xattrs() {
+        const auto in = in_.take<fuse_getxattr_in>();
+        std::string names;
+        for (const std::string& name : files_.list_xattrs(node())) names.append(name).push_back('\0');
+        answer_sized(names, in.size);
+    }
+
+    void set_xattr() {
+        const auto in = in_.take<fuse_setxattr_in>();
+        const std::string name = text();
+        if (tail_.size() != in.size) refuse(EINVAL);
+        const bool clear_set_gid = (in.setxattr_flags & FUSE_SETXATTR_ACL_KILL_SGID) != 0;
+        files_.set_xattr(node(), name, tail_, {static_cast<int>(in.flags), clear_set_gid});
+    }
+
+    void create() {
+        const auto in = in_.take<fuse_create_in>();
+        std::optional<Name> name;
+        if (header_.opcode == FUSE_CREATE) name.emplace(text());
+        const Creation file = creation(S_IFREG | (in.mode & ALLPERMS), in.umask);
+        const Created created = files_.create(node(), name, file, static_cast<int>(in.flags));
+        answer(created.entry);
+        out_.put(to_wire(created.opened, false));
+    }
+
+    void open() {
+        const auto in = in_.take<fuse_open_in>();
+        const OpenOptions options{static_cast<int>(in.flags), (in.open_flags & FUSE_OPEN_KILL_SUIDGID) != 0};
+        out_.put(to_wire(files_.open(node(), options), false));
+    }
+
+    void flush() {
+        const auto in = in_.take<fuse_flush_in>();
+        files_.flush(Handle{in.fh}, LockOwner{in.lock_owner});
+    }
+
+    void list(bool with_entries) {
+        const auto in = in_.take<fuse_read_in>();
+        out_.limit_to(in.size);
+        const auto has_room = [&](std::string_view name) {
+            const std::size_t entry_size = with_entries ? sizeof(fuse_entry_out) : 0;
+            return entry_size + FUSE_DIRENT_ALIGN(FUSE_NAME_OFFSET + name.size()) <= out_.remaining();
+        };
+        const auto add = [&](const FolderItem& item) {
+            if (with_entries) answer(item.entry);
+            const fuse_dirent fixed{item.inode, static_cast<std::uint64_t>(item.next_offset),
+                                    static_cast<std::uint32_t>(item.name.size()), item.type};
+            out_.put(&fixed, FUSE_NAME_OFFSET);
+            answer_bytes(item.name);
+            constexpr std::uint64_t padding = 0;
+            out_.put(&padding, FUSE_DIRENT_ALIGN(item.name.size()) - item.name.size());
+        };
+        files_.list(Handle{in.fh}, file_offset(in.offset), {with_entries, has_room, add});
+    }
+
+    void read() {
+        const auto in = in_.take<fuse_read_in>();
+        out_.skip(files_.read(Handle{in.fh}, file_offset(in.offset), out_.window(in.size)));
+    }
+
+    void write() {
+        const auto in = in_.take<fuse_write_in>();
+        if (in.size > largest_transfer) refuse(EINVAL);
+        answer_count(files_.write(Handle{in.fh}, file_offset(in.offset), in_.window(in.size), from_wire(in)));
+    }
+
+    void copy() {
+        constexpr std::uint64_t longest = 1 << 30;  // The reply counts in 32 bits.
+        const auto in = in_.take<fuse_copy_file_range_in>();
+        if (in.flags != 0) refuse(EINVAL);
+        answer_count(files_.copy(Handle{in.fh_in}, file_offset(in.off_in), Handle{in.fh_out},
+                                 file_offset(in.off_out), std::min(in.len, longest)));
+    }
+
+    void answer_count(std::size_t size) { out_.put(fuse_write_out{static_cast<std::uint32_t>(size)}); }
+
+    void allocate() {
+        const auto in = in_.take<fuse_fallocate_in>();
+        files_.allocate(Handle{in.fh}, static_cast<int>(in.mode), file_offset(in.offset),
+                        file_offset(in.length));
+    }
+
+    void seek() {
+        const auto in = in_.take<fuse_lseek_in>();
+        const std::int64_t found =
+            files_.seek(Handle{in.fh}, static_cast<std::int64_t>(in.offset), static_cast<int>(in.whence));
+        out_.put(fuse_lseek_out{static_cast<std::uint64_t>(found)});
+    }
+
+    void sync() {
+        const auto in = in_.take<fuse_fsync_in>();
+        files_.sync(Handle{in.fh}, (in.fsync_flags & FUSE_FSYNC_FDATASYNC) != 0);
+    }
+
+    void get_lock() {
+        const auto in = in_.take<fuse_lk_in>();
+        answer(files_.find_conflict(Handle{in.fh}, LockOwner{in.owner}, from_wire(in.lk)));
+    }
+
+    // Even SETLKW does not wait: the guest's kernel asks again, where a signal can stop it.
+    void set_lock() {
+        const auto in = in_.take<fuse_lk_in>();
+        const RangeLock lock = from_wire(in.lk);
+        const bool granted = (in.lk_flags & FUSE_LK_FLOCK) != 0
+                                 ? files_.try_lock_file(Handle{in.fh}, lock.type)
+                                 : files_.try_lock_range(Handle{in.fh}, LockOwner{in.owner}, lock);
+        if (!granted) error_ = EAGAIN;
+    }
+
+    FuseServer& server_;
+    FileSystem& files_;
+    Scatter in_, out_;
+    fuse_in_header header_{};
+    std::string tail_;
+    int error_ = 0;
+};
+
+std::size_t FuseServer::serve(Buffers request, Buffers reply) {
+    return Exchange(*this, request, reply).run();
+}
+
+bool FuseServer::is_slow(Buffers request) {
+    Scatter in(request);
+    if (in.remaining() < sizeof(fuse_in_header)) return false;
+    switch (in.take<fuse_in_header>().opcode) {
+    case FUSE_FSYNC:
+    case FUSE_FSYNCDIR:
+    case FUSE_SYNCFS:
+    case FUSE_FALLOCATE:
+    case FUSE_COPY_FILE_RANGE:
+        return true;
+    case FUSE_WRITE:
+        return in.remaining() >= sizeof(fuse_write_in) && from_wire(in.take<fuse_write_in>()).sync_data;
+    default:
+        return false;
+    }
+}
+
+void FuseServer::unmount() {
+    if (mounted_.exchange(false)) files_.reset();
+}
+
+}  // namespace runcell::fs

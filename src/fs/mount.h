@@ -1,0 +1,46 @@
+// What the nodes of one export, and of one mount within it, have in common.
+#pragma once
+
+#include <sys/stat.h>
+
+#include <cstdint>
+#include <map>
+#include <memory>
+
+#include "fs/authority.h"
+#include "fs/descriptor_budget.h"
+
+namespace runcell::fs {
+
+struct Export {
+    Descriptor root;
+    Authority authority;
+    unsigned calls_in_progress = 0;  // Those that use its descriptors without holding the lock.
+};
+
+// Folds the device into the inode number, since the guest sees one device where the host may have
+// several. The first device's numbers stay as they are.
+class InodeNumbers {
+public:
+    std::uint64_t translate(dev_t device, std::uint64_t inode);
+
+private:
+    std::map<std::pair<dev_t, std::uint16_t>, std::uint16_t> prefixes_;
+};
+
+enum class Backing {
+    plain,
+    overlay,
+    sealed,  // A window on the host's kernel, such as proc. It shows as empty and is never entered.
+};
+
+Backing backing_of(const Fd& file);
+
+struct Mount {
+    std::shared_ptr<Export> tree;  // Null for the folder that holds the exports.
+    Backing backing = Backing::sealed;
+    bool cached = false;
+    std::shared_ptr<InodeNumbers> numbers;  // One for each mount that the guest sees.
+};
+
+}  // namespace runcell::fs

@@ -1,0 +1,239 @@
+// Open files: their data and their locks.
+#include <sys/file.h>
+#include <unistd.h>
+
+#include <algorithm>
+
+#include "base/clock.h"
+#include "base/error.h"
+#include "fs/passthrough.h"
+
+namespace runcell::fs {
+namespace {
+
+// Two changes within one tick of the host's clock may leave the same ctime.
+constexpr std::chrono::nanoseconds clock_tick = std::chrono::milliseconds(20);
+
+// The guest itself notices a new size or mtime. This also catches a change that kept both.
+Opened::Cache cache_policy(Node& node) {
+    if (!node.mount->cached) return Opened::Cache::bypass;
+    const bool unchanged = node.cached_version == node.changed;
+    node.cached_version = node.changed < (wall_time() - clock_tick).count() ? node.changed : -1;
+    return unchanged ? Opened::Cache::keep : Opened::Cache::refill;
+}
+
+}  // namespace
+
+// Lends a descriptor to a call that may take long, and gives up the lock meanwhile. The handle and
+// its node may be gone at any time after that; the export waits.
+class Passthrough::Unlocked {
+public:
+    Unlocked(Passthrough& owner, Lock& lock, const Node& node, Descriptor file, Descriptor second = {})
+        : owner_(owner),
+          lock_(lock),
+          tree_(node.mount->tree),
+          file_(std::move(file)),
+          second_(std::move(second)) {
+        ++tree_->calls_in_progress;
+        lock_.unlock();
+    }
+    Unlocked(const Unlocked&) = delete;
+    Unlocked& operator=(const Unlocked&) = delete;
+
+    ~Unlocked() {
+        file_.reset();
+        second_.reset();
+        lock_.lock();
+        if (--tree_->calls_in_progress == 0) owner_.call_ended_.notify_all();
+    }
+
+    int fd() const { return file_->get(); }
+    int second_fd() const { return second_->get(); }
+
+private:
+    Passthrough& owner_;
+    Lock& lock_;
+    std::shared_ptr<Export> tree_;
+    Descriptor file_, second_;
+};
+
+// Only for a regular file or a folder: to open anything else is to talk to what is behind it.
+Descriptor Passthrough::reopen(const Fd& file, int flags) {
+    return budget_.open(own_descriptors_, own_name(file).c_str(), flags);
+}
+
+void Passthrough::require_room_for_handle() const {
+    if (!budget_.can_hold_another() || handles_.size() >= budget_.limit()) refuse(ENFILE);
+}
+
+Opened Passthrough::add_handle(Node& node, Descriptor file, int flags) {
+    const Handle handle{++last_handle_};
+    const bool writable = (flags & O_ACCMODE) != O_RDONLY;
+    node.open_files.push_back(file);
+    handles_.emplace(handle, OpenFile{&node, std::move(file), writable});
+    // A flush reports late write errors and ends a process's locks. Programs and libraries, which
+    // are most of what is opened, have neither.
+    const bool wants_flush = writable || !node.mount->cached || locks_.any_on(node.id);
+    return {handle, cache_policy(node), wants_flush};
+}
+
+Opened Passthrough::open(NodeId id, const OpenOptions& options) {
+    const Lock lock(mutex_);
+    Node& node = nodes_.get(id);
+    if (node.type != S_IFREG) refuse(node.type == S_IFDIR ? EISDIR : EPERM);
+    require_room_for_handle();
+    const int flags = options.flags & (O_ACCMODE | O_TRUNC);
+    if (node.sealed() && flags == O_RDONLY) return add_handle(node, nullptr, flags);
+
+    Descriptor file = reopen(*nodes_.descriptor(node), flags);
+    if ((flags & O_TRUNC) != 0) clear_set_id(node, *file, options.clear_set_id);
+    return add_handle(node, std::move(file), flags);
+}
+
+Opened Passthrough::open_folder(NodeId id) {
+    const Lock lock(mutex_);
+    Node& node = nodes_.get(id);
+    if (node.type != S_IFDIR) refuse(ENOTDIR);
+    require_room_for_handle();
+    if (node.sealed()) return add_handle(node, nullptr, O_RDONLY);
+    return add_handle(node, reopen(*nodes_.descriptor(node), O_RDONLY | O_DIRECTORY), O_RDONLY);
+}
+
+Passthrough::OpenFile& Passthrough::open_file(Handle handle) {
+    const auto found = handles_.find(handle);
+    if (found == handles_.end()) refuse(EBADF);
+    return found->second;
+}
+
+Passthrough::OpenFile& Passthrough::host_file(Handle handle) {
+    OpenFile& open = open_file(handle);
+    if (!open.file || open.node->type != S_IFREG) refuse(EINVAL);
+    return open;
+}
+
+Passthrough::OpenFile& Passthrough::file_to_write(Handle handle, bool asked_to_clear_set_id) {
+    OpenFile& open = host_file(handle);
+    if (!open.writable) refuse(EBADF);
+    clear_set_id(*open.node, *open.file, asked_to_clear_set_id);
+    return open;
+}
+
+void Passthrough::flush(Handle handle, LockOwner owner) {
+    const Lock lock(mutex_);
+    const OpenFile& open = open_file(handle);
+    locks_.release(open.node->id, owner);
+    // Network file systems report a failed write when a descriptor is closed.
+    if (open.writable) check(::close(duplicate(open.file->get()).release()), "close");
+}
+
+void Passthrough::release(Handle handle) {
+    const Lock lock(mutex_);
+    close(handle);
+}
+
+void Passthrough::close(Handle handle) {
+    const OpenFile& open = open_file(handle);
+    Node& node = *open.node;
+    locks_.release(node.id, handle);
+    node.open_files.erase(std::find(node.open_files.begin(), node.open_files.end(), open.file));
+    handles_.erase(handle);
+    nodes_.drop_if_unused(node);
+}
+
+std::size_t Passthrough::read(Handle handle, std::int64_t offset, Buffers into) {
+    Lock lock(mutex_);
+    const OpenFile& open = open_file(handle);
+    if (!open.file) return 0;
+    const Unlocked file(*this, lock, *open.node, open.file);
+    const int count = static_cast<int>(into.size());
+    return check(uninterrupted([&] { return ::preadv(file.fd(), into.data(), count, offset); }), "read");
+}
+
+std::size_t Passthrough::write(Handle handle, std::int64_t offset, Buffers from,
+                               const WriteOptions& options) {
+    Lock lock(mutex_);
+    const OpenFile& open = file_to_write(handle, options.clear_set_id);
+    // The host finds the end of the file, since others may be appending too.
+    int flags = options.append ? RWF_APPEND : 0;
+    // After a write through its cache, the guest asks for the sync itself.
+    if (options.sync_data && !open.node->mount->cached) flags |= options.sync_all ? RWF_SYNC : RWF_DSYNC;
+    const Unlocked file(*this, lock, *open.node, open.file);
+    const int count = static_cast<int>(from.size());
+    return check(uninterrupted([&] { return ::pwritev2(file.fd(), from.data(), count, offset, flags); }),
+                 "write");
+}
+
+std::size_t Passthrough::copy(Handle from, std::int64_t from_offset, Handle to, std::int64_t to_offset,
+                              std::size_t size) {
+    Lock lock(mutex_);
+    const OpenFile& source = host_file(from);
+    const OpenFile& target = file_to_write(to, false);
+    if (source.node->identity.tree != target.node->identity.tree) refuse(EXDEV);
+    const Unlocked files(*this, lock, *source.node, source.file, target.file);
+    return check(::copy_file_range(files.fd(), &from_offset, files.second_fd(), &to_offset, size, 0), "copy");
+}
+
+void Passthrough::allocate(Handle handle, int mode, std::int64_t offset, std::int64_t size) {
+    Lock lock(mutex_);
+    const OpenFile& open = file_to_write(handle, false);
+    const Unlocked file(*this, lock, *open.node, open.file);
+    check(uninterrupted([&] { return ::fallocate(file.fd(), mode, offset, size); }), "allocate");
+}
+
+std::int64_t Passthrough::seek(Handle handle, std::int64_t offset, int whence) {
+    const Lock lock(mutex_);
+    return check(::lseek(host_file(handle).file->get(), offset, whence), "seek");
+}
+
+void Passthrough::sync(Handle handle, bool data_only) {
+    Lock lock(mutex_);
+    const OpenFile& open = open_file(handle);
+    if (!open.file) return;
+    const Unlocked file(*this, lock, *open.node, open.file);
+    check(data_only ? ::fdatasync(file.fd()) : ::fsync(file.fd()), "sync");
+}
+
+void Passthrough::sync_mount(NodeId id) {
+    Lock lock(mutex_);
+    const Node& root = nodes_.get(id);
+    if (root.type != S_IFDIR) refuse(ENOTDIR);
+    if (root.sealed()) return;
+
+    const auto sync_with = [&](NodeId which, int (*call)(int)) {
+        Node& node = nodes_.get(which);
+        Descriptor readable = reopen(*nodes_.descriptor(node), O_RDONLY);
+        const Unlocked file(*this, lock, node, std::move(readable));
+        check(call(file.fd()), "sync");
+    };
+    // To the guest, a file that is mounted by itself is part of the mount around it.
+    const std::vector<NodeId> files = nodes_.files_mounted_in(*root.mount);
+    sync_with(id, ::syncfs);
+    for (const NodeId file : files) sync_with(file, ::fsync);
+}
+
+bool Passthrough::try_lock_file(Handle handle, short type) {
+    const Lock lock(mutex_);
+    const int operation = type == F_WRLCK ? LOCK_EX : type == F_RDLCK ? LOCK_SH : LOCK_UN;
+    const int result = ::flock(host_file(handle).file->get(), operation | LOCK_NB);
+    if (result < 0 && errno == EWOULDBLOCK) return false;
+    check(result, "lock a file");
+    return true;
+}
+
+bool Passthrough::try_lock_range(Handle handle, LockOwner owner, const RangeLock& lock) {
+    const Lock guard(mutex_);
+    const OpenFile& open = host_file(handle);
+    const auto open_again = [&](int flags) {
+        if (!budget_.can_hold_another()) refuse(ENOLCK);
+        return reopen(*open.file, flags);
+    };
+    return locks_.try_lock({open.node->id, handle, open.writable, open_again}, owner, lock);
+}
+
+RangeLock Passthrough::find_conflict(Handle handle, LockOwner owner, const RangeLock& lock) {
+    const Lock guard(mutex_);
+    const OpenFile& open = host_file(handle);
+    return locks_.find_conflict(open.node->id, *open.file, owner, lock);
+}
+
+}  // namespace runcell::fs

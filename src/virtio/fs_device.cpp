@@ -1,0 +1,119 @@
+#include "virtio/fs_device.h"
+
+#include <linux/virtio_ids.h>
+
+#include <algorithm>
+
+namespace runcell::virtio {
+
+FsDevice::FsDevice(fs::FuseServer& server, std::function<void()> confine_thread)
+    : server_(server), confine_thread_(std::move(confine_thread)) {
+    std::copy(tag.begin(), tag.end(), config_.tag);
+    config_.num_request_queues = 1;
+}
+
+Description FsDevice::describe() const {
+    return {.type = VIRTIO_ID_FS, .queues = 2};
+}
+
+void FsDevice::activate(const Activation& activation) {
+    Queue& urgent = activation.queue(0);
+    Queue& requests = activation.queue(1);
+    queue_thread_ = start_thread(requests, [this, &urgent, &requests] { serve_queues(urgent, requests); });
+}
+
+void FsDevice::deactivate() {
+    stop_threads();
+    server_.unmount();
+}
+
+void FsDevice::persist(Archive& /*archive*/) {
+    if (server_.mounted()) fail("the guest has its files mounted, and open files cannot be saved");
+}
+
+std::thread FsDevice::start_thread(Queue& queue, std::function<void()> body) {
+    return std::thread([this, &queue, body = std::move(body)] {
+        try {
+            confine_thread_();
+            body();
+        } catch (const std::exception& failure) {
+            queue.mark_broken(format("serve files: {}", failure.what()));
+        }
+    });
+}
+
+void FsDevice::stop_threads() {
+    if (!queue_thread_.joinable()) return;
+    {
+        const std::lock_guard lock(mutex_);
+        stopping_ = true;
+    }
+    signal_event(stop_event_);
+    work_arrived_.notify_all();
+    queue_thread_.join();  // First, since it is what adds workers.
+    for (std::thread& worker : workers_) worker.join();
+
+    workers_.clear();
+    deferred_.clear();
+    clear_event(stop_event_);
+    stopping_ = false;
+}
+
+void FsDevice::serve_queues(Queue& urgent, Queue& requests) {
+    // Urgent requests are those that forget nodes: a backlog of them holds memory and deleted files.
+    while (!stopping_) {
+        const auto ready = wait_readable({urgent.kick().get(), requests.kick().get(), stop_event_.get()});
+        Queue& queue = ready == 0 ? urgent : requests;
+        clear_event(queue.kick());
+        while (!stopping_) {
+            std::optional<Chain> chain = queue.pop();
+            if (!chain) break;
+            if (&queue == &requests && fs::FuseServer::is_slow(chain->readable.pieces())) {
+                defer(queue, std::move(*chain));
+            } else {
+                serve(queue, *chain);
+            }
+        }
+    }
+}
+
+void FsDevice::serve(Queue& queue, const Chain& chain) {
+    const std::size_t written = server_.serve(chain.readable.pieces(), chain.writable.pieces());
+    ++requests_served_;
+    queue.push(chain, written);
+    queue.notify();
+}
+
+void FsDevice::defer(Queue& queue, Chain chain) {
+    std::unique_lock lock(mutex_);
+    if (deferred_.size() >= idle_workers_ && workers_.size() < worker_limit) {
+        try {
+            workers_.push_back(start_thread(queue, [this, &queue] { work(queue); }));
+        } catch (const std::system_error&) {
+            // The host allows no more threads. A stall is better than a request that is never answered.
+            if (workers_.empty()) {
+                lock.unlock();
+                return serve(queue, chain);
+            }
+        }
+    }
+    deferred_.push_back(std::move(chain));
+    lock.unlock();
+    work_arrived_.notify_one();
+}
+
+void FsDevice::work(Queue& queue) {
+    for (;;) {
+        std::unique_lock lock(mutex_);
+        ++idle_workers_;
+        work_arrived_.wait(lock, [&] { return stopping_ || !deferred_.empty(); });
+        --idle_workers_;
+        if (stopping_) return;
+        const Chain chain = std::move(deferred_.front());
+        deferred_.pop_front();
+        lock.unlock();
+        serve(queue, chain);
+    }
+}
+
+}  // namespace runcell::virtio

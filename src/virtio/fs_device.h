@@ -1,0 +1,65 @@
+// virtio-fs: carries FUSE messages between the guest's queues and a server.
+#pragma once
+
+#include <linux/virtio_fs.h>
+
+#include <atomic>
+#include <condition_variable>
+#include <deque>
+#include <functional>
+#include <mutex>
+#include <thread>
+#include <vector>
+
+#include "fs/fuse_server.h"
+#include "virtio/device.h"
+
+namespace runcell::virtio {
+
+// One thread serves the queues, from activate on. It starts a few workers, when first needed, for
+// requests that wait for a disk.
+class FsDevice final : public Device {
+public:
+    static constexpr std::string_view tag = "runcell";
+    static constexpr std::size_t worker_limit = 4;
+
+    // `confine_thread` runs first on each of those threads. A worker inherits the confinement of the
+    // thread that starts it.
+    explicit FsDevice(
+        fs::FuseServer& server, std::function<void()> confine_thread = [] {});
+    ~FsDevice() override { stop_threads(); }
+
+    Description describe() const override;
+    std::span<const std::byte> config() const override { return std::as_bytes(std::span(&config_, 1)); }
+    void activate(const Activation& activation) override;
+    void deactivate() override;
+    void persist(Archive& archive) override;  // Refuses while the guest has the device mounted.
+
+    std::uint64_t requests_served() const { return requests_served_; }
+
+private:
+    std::thread start_thread(Queue& queue, std::function<void()> body);
+    void stop_threads();
+
+    void serve_queues(Queue& urgent, Queue& requests);
+    void serve(Queue& queue, const Chain& chain);
+    void defer(Queue& queue, Chain chain);
+    void work(Queue& queue);
+
+    fs::FuseServer& server_;
+    std::function<void()> confine_thread_;
+    virtio_fs_config config_{};
+    std::atomic<std::uint64_t> requests_served_ = 0;
+
+    Fd stop_event_ = make_event();
+    std::atomic<bool> stopping_ = false;
+    std::thread queue_thread_;
+    std::vector<std::thread> workers_;
+
+    std::mutex mutex_;
+    std::condition_variable work_arrived_;
+    std::deque<Chain> deferred_;  // No longer than the queue.
+    std::size_t idle_workers_ = 0;
+};
+
+}  // namespace runcell::virtio
