@@ -18,6 +18,13 @@ struct Named {
     T value;
 };
 
+template <class T, std::size_t Count>
+std::vector<std::string> names_of(const Named<T> (&choices)[Count]) {
+    std::vector<std::string> names;
+    for (const Named<T>& choice : choices) names.emplace_back(choice.name);
+    return names;
+}
+
 // A JSON value that knows its path, for reading a document into types. Null counts as absent.
 // It borrows the document.
 class Field {

@@ -80,6 +80,10 @@ void replace_file(const std::string& name, std::string_view contents, const Fd& 
     }
 }
 
+bool is_draft(std::string_view name) {
+    return name.starts_with(".draft-");
+}
+
 std::vector<std::string> list_folder(const Fd& folder) {
     const std::unique_ptr<DIR, int (*)(DIR*)> stream(::fdopendir(open_folder(".", folder.get()).release()),
                                                      ::closedir);
@@ -99,6 +103,19 @@ void make_folders(const std::string& path, mode_t mode) {
         throw SystemError(errno, "create", path);
     make_folders(parent_path(path), mode);
     if (::mkdir(path.c_str(), mode) < 0 && errno != EEXIST) throw SystemError(errno, "create", path);
+}
+
+Fd open_private_folder(const std::string& path) {
+    Fd folder = open_if_exists(path, O_RDONLY | O_DIRECTORY);
+    if (!folder) {
+        make_folders(path, 0700);
+        folder = open_folder(path);
+    }
+    const struct stat status = status_of(folder);
+    if (status.st_uid != ::geteuid() || (status.st_mode & (S_IWGRP | S_IWOTH)) != 0) {
+        fail("{} is not private: another user owns it or can write to it", path);
+    }
+    return folder;
 }
 
 std::string absolute_path(const std::string& path) {

@@ -32,8 +32,13 @@ void write_setting(const std::string& path, std::string_view value, int folder =
 // Readers see the old contents or the new, never a mix. Does not sync.
 void replace_file(const std::string& name, std::string_view contents, const Fd& folder, mode_t mode = 0600);
 
+bool is_draft(std::string_view name);  // What replace_file leaves if it is killed.
+
 std::vector<std::string> list_folder(const Fd& folder);  // Sorted, without "." and "..".
 void make_folders(const std::string& path, mode_t mode);
+
+// Makes it if need be. Refuses one that another user owns or can write to.
+Fd open_private_folder(const std::string& path);
 
 std::string absolute_path(const std::string& path);  // Lexically normal; follows no link.
 std::string real_path(const std::string& path);

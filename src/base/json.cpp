@@ -118,10 +118,19 @@ std::string to_text(const Json& value, int beautify) {
 
 }  // namespace
 
+Json::Json() = default;
+Json::Json(Type type, std::string text) : type_(type), text_(std::move(text)) {}
+Json::Json(bool value) : Json(Type::boolean, value ? "true" : "false") {}
+Json::Json(std::string value) : Json(Type::string, std::move(value)) {}
+Json::Json(std::string_view value) : Json(std::string(value)) {}
+Json::Json(const char* value) : Json(std::string(value)) {}
+
+Json Json::array() {
+    return {Type::array, {}};
+}
+
 Json Json::number(std::string_view text) {
-    Json value(text);
-    value.type_ = Type::number;
-    return value;
+    return {Type::number, std::string(text)};
 }
 
 Json Json::array(std::vector<Json> items) {

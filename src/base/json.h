@@ -17,18 +17,20 @@ public:
     static constexpr std::size_t size_limit = 16 << 20;
     static constexpr std::size_t depth_limit = 64;
 
-    Json() = default;
-    Json(bool value) : type_(Type::boolean), text_(value ? "true" : "false") {}
-    Json(std::integral auto value) : type_(Type::number), text_(std::to_string(value)) {}
-    Json(std::string value) : type_(Type::string), text_(std::move(value)) {}
-    Json(std::string_view value) : Json(std::string(value)) {}
-    Json(const char* value) : Json(std::string(value)) {}
+    // Defined out of line, where Member is complete.
+    Json();
+    Json(bool value);
+    Json(std::integral auto value);
+    Json(std::string value);
+    Json(std::string_view value);
+    Json(const char* value);
 
     template <class T>
-    Json(const std::vector<T>& items) : type_(Type::array), items_(items.begin(), items.end()) {}
+    Json(const std::vector<T>& items);
 
     static Json number(std::string_view text);
-    static Json array(std::vector<Json> items = {});
+    static Json array();
+    static Json array(std::vector<Json> items);
     static Json object();
     static Json object(std::vector<Member> members);
 
@@ -51,6 +53,8 @@ public:
     Json& push_back(Json item);              // Null becomes an array.
 
 private:
+    Json(Type type, std::string text);
+
     Type type_ = Type::null;
     std::string text_;
     std::vector<Json> items_;
@@ -61,5 +65,10 @@ struct Json::Member {
     std::string key;
     Json value;
 };
+
+Json::Json(std::integral auto value) : Json(Type::number, std::to_string(value)) {}
+
+template <class T>
+Json::Json(const std::vector<T>& items) : type_(Type::array), items_(items.begin(), items.end()) {}
 
 }  // namespace runcell

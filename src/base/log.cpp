@@ -53,6 +53,10 @@ void leave_standard_error() {
     sink.standard_error = false;
 }
 
+void forget_file() {
+    sink.file = -1;
+}
+
 int descriptor() {
     return sink.file;
 }

@@ -21,6 +21,8 @@ void configure(const Settings& settings);
 // For a process whose standard error is, or is about to be, the container's.
 void leave_standard_error();
 
+void forget_file();  // For a child that is about to close it.
+
 int descriptor();  // The log file's, or -1; for a child that closes the rest.
 
 // Errors go to the file and to standard error, since engines differ in which they read.

@@ -10,6 +10,7 @@
 #include <cstdlib>
 
 #include "base/error.h"
+#include "base/file.h"
 #include "base/log.h"
 #include "base/socket.h"
 #include "base/text.h"
@@ -104,6 +105,22 @@ void execute(const std::string& path, const std::vector<std::string>& arguments,
     const std::vector<char*> envp = null_terminated(environment);
     ::execve(path.c_str(), argv.data(), envp.data());
     throw SystemError(errno, "exec", path);
+}
+
+std::string output_of(const std::string& path, const std::vector<std::string>& arguments,
+                      const std::vector<std::string>& environment) {
+    Pipe pipe = make_pipe();
+    Child child = spawn({}, [&](Channel&) -> int {
+        for (const int stream : {STDOUT_FILENO, STDERR_FILENO})
+            check(::dup2(pipe.write.get(), stream), "redirect");
+        execute(path, arguments, environment);
+    });
+    pipe.write = Fd();
+    std::string output = read_to_end(pipe.read.get());
+    const int status = child.process.reap();
+    child.channel.receive_unless_closed<Done>();  // Throws if it could not be run.
+    if (status != 0) fail("{} ended with exit status {}: {}", path, status, trim(output));
+    return output;
 }
 
 std::vector<std::string> current_environment() {

@@ -24,6 +24,8 @@ public:
     pid_t pid() const { return pid_; }
     const Fd& pidfd() const { return pidfd_; }  // Readable once the process has ended.
 
+    Process share() const { return {pid_, duplicate(pidfd_.get())}; }
+
     bool signal(int number) const;  // False if it is gone.
     bool wait_for_exit(Timeout timeout = {}) const;
 
@@ -58,6 +60,10 @@ Child spawn(const SpawnOptions& options, const std::function<int(Channel& parent
 // Replaces this process with a program. Throws if it cannot.
 [[noreturn]] void execute(const std::string& path, const std::vector<std::string>& arguments,
                           const std::vector<std::string>& environment);
+
+// Runs a program and returns what it printed, on either stream. Throws that if the program fails.
+std::string output_of(const std::string& path, const std::vector<std::string>& arguments,
+                      const std::vector<std::string>& environment);
 
 std::vector<std::string> current_environment();
 

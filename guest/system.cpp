@@ -1,0 +1,95 @@
+#include "guest/system.h"
+
+#include <linux/random.h>
+#include <sys/ioctl.h>
+#include <sys/mount.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include <csignal>
+#include <cstring>
+#include <ctime>
+
+#include "base/file.h"
+#include "container/kernel_settings.h"
+
+namespace runcell::guest {
+namespace {
+
+constexpr const char* exports = "/exports";
+
+void mount_new(const char* type, const std::string& path, const char* source = nullptr) {
+    make_folders(path, 0755);
+    check(::mount(source != nullptr ? source : type, path.c_str(), type, 0, nullptr), "mount", path);
+}
+
+// pivot_root refuses to leave the initramfs, so the containers' parent must have left it already.
+void leave_initramfs() {
+    mount_new("tmpfs", "/new");
+    check(::chdir("/new"), "enter the new root");
+    check(::mount(".", "/", nullptr, MS_MOVE, nullptr), "move the new root");
+    check(::chroot("."), "chroot");
+    check(::chdir("/"), "enter the new root");
+}
+
+void raise_limits() {
+    // What a container inherits from a typical engine, where its config says nothing.
+    const rlimit descriptors{1 << 20, 1 << 20};
+    check(::setrlimit(RLIMIT_NOFILE, &descriptors), "raise the descriptor limit");
+    // The kernel scales these by the VM's memory; a container's limit is its cgroup's.
+    const rlimit unlimited{RLIM_INFINITY, RLIM_INFINITY};
+    check(::setrlimit(RLIMIT_NPROC, &unlimited), "raise the process limit");
+    write_setting("/proc/sys/kernel/threads-max", "4194304");
+    write_setting("/proc/sys/fs/file-max", "4194304");
+}
+
+}  // namespace
+
+void prepare_system() {
+    leave_initramfs();
+    mount_new("devtmpfs", "/dev");
+    // There is no console device, so the kernel opened no standard streams.
+    const int null = open_file("/dev/null", O_RDWR).release();
+    const Fd lasting = duplicate(null);
+    ::close(null);
+    replace_standard_streams(lasting);
+
+    mount_new("proc", "/proc");
+    mount_new("sysfs", "/sys");
+    mount_new("cgroup2", "/sys/fs/cgroup");
+    write_setting("/sys/fs/cgroup/cgroup.subtree_control", "+cpu +memory +pids");
+    // As distributions set them.
+    for (const char* name : {"protected_symlinks", "protected_hardlinks"})
+        write_setting(format("/proc/sys/fs/{}", name), "1");
+    container::bring_up_loopback();
+    raise_limits();
+    std::signal(SIGPIPE, SIG_IGN);
+}
+
+void refresh(const protocol::Seed& seed, std::int64_t wall_time_ns) {
+    if (seed == protocol::Seed{}) fail("the host sent no random seed");
+    struct {
+        int bits = sizeof(protocol::Seed) * 8;
+        int size = sizeof(protocol::Seed);
+        protocol::Seed bytes;
+    } entropy{.bytes = seed};
+    const Fd random = open_file("/dev/urandom", O_WRONLY);
+    check(::ioctl(random.get(), RNDADDENTROPY, &entropy), "add entropy");
+    check(::ioctl(random.get(), RNDRESEEDCRNG), "reseed the random generator");
+
+    const timespec now{wall_time_ns / 1'000'000'000, wall_time_ns % 1'000'000'000};
+    check(::clock_settime(CLOCK_REALTIME, &now), "set the clock");
+}
+
+std::string export_path(const std::string& name) {
+    if (!exists(exports)) mount_new("virtiofs", exports, "runcell");
+    return format("{}/{}", exports, name);
+}
+
+void report_to_console(std::string_view message) noexcept {
+    const Fd log(::open("/dev/kmsg", O_WRONLY | O_CLOEXEC));
+    const std::string line = format("<2>init: {}\n", message.substr(0, 900));
+    [[maybe_unused]] const ssize_t written = ::write(log.get(), line.data(), line.size());
+}
+
+}  // namespace runcell::guest

@@ -1,0 +1,21 @@
+// The guest as a whole, apart from any container.
+#pragma once
+
+#include <string>
+
+#include "protocol/messages.h"
+
+namespace runcell::guest {
+
+// Everything that can be done before the host has said a word.
+void prepare_system();
+
+// A machine may have been resumed from a copy that others share, so this comes before any workload.
+void refresh(const protocol::Seed& seed, std::int64_t wall_time_ns);
+
+// Where the export of this name is found. Mounts the file system on first use.
+std::string export_path(const std::string& name);
+
+void report_to_console(std::string_view message) noexcept;
+
+}  // namespace runcell::guest

@@ -1,0 +1,46 @@
+#pragma once
+
+#include <functional>
+
+#include "base/event_loop.h"
+#include "base/process.h"
+#include "guest/streams.h"
+#include "guest/tenant.h"
+#include "protocol/messages.h"
+
+namespace runcell::guest {
+
+// A process that the host asked for, and the connection to its stand-in there.
+class Task {
+public:
+    using Spawn = std::function<Child(const std::vector<int>& descriptors)>;
+
+    // Returns once the process waits at the gate.
+    Task(EventLoop& loop, Tenant& tenant, const std::vector<protocol::Stream>& streams, bool terminal,
+         const Spawn& spawn);
+
+    // `on_done` runs when the process, its connection and its streams have all ended, and may destroy this.
+    void serve(Channel host, std::function<void()> on_done);
+
+    void attach(std::size_t stream, Fd connection) { streams_.attach(stream, std::move(connection)); }
+    void tell(const protocol::Event& event);
+
+private:
+    void obey();
+    void start(const protocol::StartProcess& command);
+    void report_start();
+    void report_exit();
+    void end_if_done();
+
+    EventLoop& loop_;
+    Tenant& tenant_;
+    Streams streams_;
+    Child child_;
+    Channel host_;
+    EventLoop::Watch command_watch_, start_watch_, exit_watch_;
+    std::function<void()> on_done_;
+    bool starting_ = false;
+    bool exited_ = false;
+};
+
+}  // namespace runcell::guest

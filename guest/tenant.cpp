@@ -1,0 +1,110 @@
+#include "guest/tenant.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+
+#include "base/file.h"
+#include "base/process_status.h"
+#include "container/devices.h"
+#include "container/init.h"
+#include "container/workload.h"
+#include "guest/system.h"
+#include "protocol/division.h"
+
+namespace runcell::guest {
+namespace {
+
+// The last number on a line of /proc/PID/status.
+std::uint32_t last_number(std::string_view status, std::string_view label) {
+    const std::size_t start = status.find(label);
+    if (start == std::string_view::npos) return 0;
+    const std::string_view line = status.substr(start, status.find('\n', start + 1) - start);
+    return parse_number<std::uint32_t>(line.substr(line.rfind('\t') + 1)).value_or(0);
+}
+
+std::string read_if_alive(pid_t pid, std::string_view name) {
+    char buffer[4096];
+    const Fd file = open_if_exists(format("/proc/{}/{}", pid, name), O_RDONLY);
+    return {buffer,
+            static_cast<std::size_t>(std::max<ssize_t>(::read(file.get(), buffer, sizeof buffer), 0))};
+}
+
+}  // namespace
+
+Tenant::Tenant(EventLoop& loop, const protocol::CreateContainer& request)
+    : keyring_(request.new_keyring ? request.id : ""),
+      spec_(protocol::guest_spec(oci::parse_spec(Json::parse(request.config), "/"), export_path(request.id))),
+      seccomp_(request.seccomp),
+      cgroup_(container::Cgroup::locate(
+          {.container_id = request.id, .path = "/container-" + request.id.substr(0, 200)})) {
+    spec_.hostname = request.hostname;
+    spec_.domainname = request.domainname;
+    cgroup_.create(container::with_standard_device_rules(spec_.resources));
+    memory_events_ = open_file(cgroup_.hierarchies().at(0).path + "/memory.events", O_RDONLY);
+    memory_watch_ = loop.watch(memory_events_, EPOLLPRI | EPOLLET, [this](std::uint32_t) { look_for_oom(); });
+}
+
+Child Tenant::spawn_first(const std::vector<int>& descriptors) {
+    const container::Workload workload{.process = spec_.process,
+                                       .seccomp = seccomp_,
+                                       .personality = spec_.personality,
+                                       .keyring = keyring_,
+                                       .descriptors = descriptors,
+                                       .owns_console = true,
+                                       .start_hooks = spec_.hooks.start_container};
+    container::Init init(spec_, cgroup_, {}, [&](Channel& parent, Fd proc) {
+        return container::become_workload(workload, parent, std::move(proc));
+    });
+    init.wait_for_mounts();
+    init.proceed("");
+    first_ = init.child().process.share();
+    return std::move(init.child());
+}
+
+Child Tenant::spawn_further(const oci::Process& process, const std::vector<int>& descriptors) {
+    const container::Workload workload{process, seccomp_, spec_.personality, keyring_, descriptors};
+    return container::join_container(first_, cgroup_, process, [&](Channel& parent, Fd proc) {
+        return container::become_workload(workload, parent, std::move(proc));
+    });
+}
+
+void Tenant::signal(int number, bool all) const {
+    if (all) {
+        cgroup_.signal_all(number);
+    } else {
+        first_.signal(number);
+    }
+}
+
+void Tenant::update(const oci::Resources& resources) const {
+    cgroup_.update(protocol::guest_resources(resources));
+}
+
+std::vector<protocol::ProcessEntry> Tenant::processes() const {
+    constexpr std::size_t command_limit = 200;
+    std::vector<protocol::ProcessEntry> entries;
+    const std::vector<pid_t> pids = cgroup_.pids();
+    const auto inner_pid = [](pid_t pid) {
+        return static_cast<pid_t>(last_number(read_if_alive(pid, "status"), "\nNSpid:"));
+    };
+    for (const pid_t pid : pids) {
+        const std::optional<ProcessStatus> status = read_process_status(pid);
+        if (!status) continue;
+        std::string command = read_if_alive(pid, "cmdline").substr(0, command_limit);
+        std::ranges::replace(command, '\0', ' ');
+        entries.push_back({.uid = last_number(read_if_alive(pid, "status"), "\nUid:"),
+                           .pid = inner_pid(pid),
+                           .parent = status->parent == ::getpid() ? 0 : inner_pid(status->parent),
+                           .cpu_seconds = status->cpu_ticks / ::sysconf(_SC_CLK_TCK),
+                           .command = std::string(trim(command))});
+    }
+    return entries;
+}
+
+void Tenant::look_for_oom() {
+    const std::uint64_t kills = cgroup_.oom_kills();
+    if (kills > std::exchange(oom_kills_, kills)) on_out_of_memory();
+}
+
+}  // namespace runcell::guest

@@ -1,0 +1,46 @@
+#pragma once
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "base/event_loop.h"
+#include "base/process.h"
+#include "container/cgroup/cgroup.h"
+#include "oci/spec.h"
+#include "protocol/messages.h"
+
+namespace runcell::guest {
+
+// One of the containers in this guest.
+class Tenant {
+public:
+    Tenant(EventLoop& loop, const protocol::CreateContainer& request);
+
+    const oci::Spec& spec() const { return spec_; }
+
+    // Both return a process on its way to the gate of container/gate.h.
+    Child spawn_first(const std::vector<int>& descriptors);
+    Child spawn_further(const oci::Process& process, const std::vector<int>& descriptors);
+
+    void signal(int number, bool all) const;
+    void update(const oci::Resources& resources) const;
+    Json stats() const { return cgroup_.stats(); }
+    std::vector<protocol::ProcessEntry> processes() const;
+
+    // Runs on_out_of_memory if the kernel has killed a process since the last look.
+    void look_for_oom();
+    std::function<void()> on_out_of_memory = [] {};
+
+private:
+    std::string keyring_;
+    oci::Spec spec_;
+    container::SeccompFilter seccomp_;
+    container::Cgroup cgroup_;
+    Process first_;
+    Fd memory_events_;
+    EventLoop::Watch memory_watch_;
+    std::uint64_t oom_kills_ = 0;
+};
+
+}  // namespace runcell::guest

@@ -1,0 +1,10 @@
+#pragma once
+
+#include "oci/spec.h"
+
+namespace runcell::container {
+
+// Runs each in turn with `state` on its standard input. The first to fail throws, with its output.
+void run_hooks(std::span<const oci::Hook> hooks, const std::string& state);
+
+}  // namespace runcell::container

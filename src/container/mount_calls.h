@@ -1,0 +1,26 @@
+// The kernel's mount operations, on descriptors, so that no path is looked up twice.
+#pragma once
+
+#include <string>
+
+#include "base/fd.h"
+#include "oci/mount.h"
+
+namespace runcell::container {
+
+// A bind mount of `source` that is not attached anywhere yet.
+Fd clone_mount(const Fd& source, bool recursive);
+void attach_mount(const Fd& mount, const Fd& target);
+
+// Changes the working folder to the target.
+void mount_file_system(const Fd& target, const std::string& type, const std::string& source,
+                       unsigned long flags, const std::string& data = {});
+
+void change_mount_flags(const Fd& mount, const oci::FlagChange& change, bool recursive = false);
+void change_propagation(const Fd& mount, unsigned long propagation);  // MS_SHARED and so on; may have MS_REC.
+void map_mount_ids(const Fd& detached_mount, const Fd& user_namespace, bool recursive);
+
+// Makes the folder, a mount point, the root of this mount namespace, and lets go of the old one.
+void pivot_into(const Fd& new_root);
+
+}  // namespace runcell::container

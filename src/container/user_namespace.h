@@ -1,0 +1,21 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include "base/fd.h"
+#include "oci/mount.h"
+
+namespace runcell::container {
+
+// An ordinary user can map only their own id; more takes newuidmap and newgidmap.
+void write_id_mappings(pid_t pid, const oci::IdMappings& mappings);
+
+void become_namespace_root();
+
+// A user namespace with no process in it, for an id-mapped mount.
+Fd make_user_namespace(const oci::IdMappings& mappings);
+
+// Whether this process lacks the whole machine's privileges: it is not root, or is root of a namespace.
+bool is_rootless();
+
+}  // namespace runcell::container

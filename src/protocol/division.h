@@ -1,0 +1,20 @@
+// Which side of the VM's boundary honours which part of a spec.
+#pragma once
+
+#include "oci/spec.h"
+
+namespace runcell::protocol {
+
+// Whether the guest's own kernel provides it. The rest are mounted on the host and exported.
+bool is_mounted_in_guest(const oci::Mount& mount);
+
+// Whether a key of linux.resources.unified limits the workload in the guest, not the whole VM.
+bool is_limited_in_guest(std::string_view unified_key);
+
+oci::Resources guest_resources(const oci::Resources& resources);
+
+// The container as the guest builds it, on the export at `root`.
+oci::Spec guest_spec(oci::Spec spec, const std::string& root);
+oci::Process guest_process(oci::Process process);
+
+}  // namespace runcell::protocol

@@ -1,0 +1,134 @@
+// What the host and the guest's init say to each other, over vsock connections that the host opens.
+// The first message on a connection is a Request. Everything that comes back is untrusted.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "base/archive.h"
+#include "container/seccomp_filter.h"
+#include "oci/process.h"
+
+namespace runcell::protocol {
+
+inline constexpr std::uint32_t ready_port = 1;  // The guest connects here once it listens.
+inline constexpr std::uint32_t init_port = 1024;
+inline constexpr std::size_t reply_limit = 1 << 20;
+
+using Seed = std::array<std::uint8_t, 32>;
+
+// Bytes between some of a process's descriptors and the host. Each has a connection to itself, so
+// that one that is blocked holds up no other.
+struct Stream {
+    std::vector<std::int32_t> descriptors;  // A terminal's stream has 0, 1 and 2.
+    bool input = false;
+    bool output = false;
+
+    void persist(Archive& archive) { archive(descriptors, input, output); }
+};
+
+// These two are answered with a ProcessId. The connection then carries Commands and Events, and
+// the process is killed if it closes.
+struct CreateContainer {
+    std::string id;  // Also the name of its export.
+    Seed seed{};
+    std::int64_t wall_time_ns = 0;
+    std::string config;
+    std::string hostname, domainname;  // As the container's uts namespace on the host has them.
+    container::SeccompFilter seccomp;
+    bool new_keyring = true;
+    std::vector<Stream> streams;
+
+    void persist(Archive& archive) {
+        archive(id, seed, wall_time_ns, config, hostname, domainname, seccomp, new_keyring, streams);
+    }
+};
+
+struct ExecProcess {
+    std::string container;
+    std::string process;  // JSON, as in a config.
+    std::vector<Stream> streams;
+
+    void persist(Archive& archive) { archive(container, process, streams); }
+};
+
+using ProcessId = std::uint64_t;
+
+// No answer: the rest of the connection is the stream's bytes.
+struct AttachStream {
+    ProcessId process = 0;
+    std::uint64_t index = 0;
+};
+
+struct SignalContainer {  // Answered with Done.
+    std::string container;
+    std::int32_t signal = 0;
+    bool all = false;
+
+    void persist(Archive& archive) { archive(container, signal, all); }
+};
+
+struct UpdateResources {  // Answered with Done.
+    std::string container;
+    std::string resources;  // JSON, as in a config.
+
+    void persist(Archive& archive) { archive(container, resources); }
+};
+
+struct ReadStats {  // Answered with JSON text.
+    std::string container;
+
+    void persist(Archive& archive) { archive(container); }
+};
+
+struct ListProcesses {  // Answered with a vector of ProcessEntry.
+    std::string container;
+
+    void persist(Archive& archive) { archive(container); }
+};
+
+struct ProcessEntry {
+    std::uint32_t uid = 0;
+    std::int32_t pid = 0, parent = 0;  // As the container numbers them.
+    std::uint64_t cpu_seconds = 0;
+    std::string command;
+
+    void persist(Archive& archive) { archive(uid, pid, parent, cpu_seconds, command); }
+};
+
+using Request = std::variant<CreateContainer, ExecProcess, AttachStream, SignalContainer, UpdateResources,
+                             ReadStats, ListProcesses>;
+
+struct StartProcess {  // Answered with Started or StartFailed.
+    std::string state;
+    bool plain_newlines = false;  // Whoever holds the host's terminal turned ONLCR off.
+
+    void persist(Archive& archive) { archive(state, plain_newlines); }
+};
+
+struct SignalProcess {
+    std::int32_t signal = 0;
+};
+
+using Command = std::variant<StartProcess, SignalProcess, oci::ConsoleSize>;
+
+struct Started {};
+
+struct StartFailed {
+    std::string reason;
+
+    void persist(Archive& archive) { archive(reason); }
+};
+
+struct OutOfMemory {};  // The guest's kernel killed one of the container's processes.
+
+struct Exited {  // Its output streams end once they are drained.
+    std::uint8_t status = 0;
+};
+
+using Event = std::variant<Started, StartFailed, OutOfMemory, Exited>;
+
+}  // namespace runcell::protocol
