@@ -56,6 +56,7 @@ void Server::accept() {
 void Server::answer(int caller) {
     Channel host = std::move(callers_.at(caller).channel);
     callers_.erase(caller);
+    phases::begin("guest");
     try {
         if (const auto request = host.receive_unless_closed<protocol::Request>()) {
             std::visit([&](const auto& chosen) { handle(chosen, host); }, *request);
@@ -67,6 +68,7 @@ void Server::answer(int caller) {
 
 void Server::handle(const protocol::CreateContainer& request, Channel& host) {
     refresh(request.seed, request.wall_time_ns);
+    phases::end("refresh");
     const auto [entry, added] = tenants_.try_emplace(request.id, loop_, request);
     if (!added) fail("container {} is already in this guest", request.id);
     Tenant& created = entry->second;
@@ -84,7 +86,7 @@ void Server::handle(const protocol::ExecProcess& request, Channel& host) {
     const Json document = Json::parse(request.process);
     const oci::Process process = protocol::guest_process(oci::parse_process(Field(document, "process")));
     const auto spawn = [&](const std::vector<int>& descriptors) {
-        return owner.spawn_further(process, descriptors);
+        return owner.spawn_further(process, request.cgroups, descriptors);
     };
     add_task(owner, request.streams, process.terminal, spawn, host);
 }
@@ -120,7 +122,8 @@ protocol::ProcessId Server::add_task(Tenant& tenant, const std::vector<protocol:
     // Served first, so that the process is killed and reaped even if the host has left.
     const Channel reply(duplicate(host.socket().get()));
     task.serve(std::move(host), [this, id] { tasks_.erase(id); });
-    reply.send(id);
+    phases::end("process");
+    reply.send(protocol::Spawned{id, phases::recorded()});
     return id;
 }
 

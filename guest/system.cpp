@@ -4,12 +4,14 @@
 #include <sys/ioctl.h>
 #include <sys/mount.h>
 #include <sys/resource.h>
+#include <sys/time.h>
 #include <unistd.h>
 
 #include <csignal>
 #include <cstring>
 #include <ctime>
 
+#include "base/clock.h"
 #include "base/file.h"
 #include "container/kernel_settings.h"
 
@@ -41,6 +43,11 @@ void raise_limits() {
     check(::setrlimit(RLIMIT_NPROC, &unlimited), "raise the process limit");
     write_setting("/proc/sys/kernel/threads-max", "4194304");
     write_setting("/proc/sys/fs/file-max", "4194304");
+}
+
+void set_clock(std::int64_t wall_time_ns) {
+    const timespec now{wall_time_ns / 1'000'000'000, wall_time_ns % 1'000'000'000};
+    check(::clock_settime(CLOCK_REALTIME, &now), "set the clock");
 }
 
 }  // namespace
@@ -77,8 +84,14 @@ void refresh(const protocol::Seed& seed, std::int64_t wall_time_ns) {
     check(::ioctl(random.get(), RNDADDENTROPY, &entropy), "add entropy");
     check(::ioctl(random.get(), RNDRESEEDCRNG), "reseed the random generator");
 
-    const timespec now{wall_time_ns / 1'000'000'000, wall_time_ns % 1'000'000'000};
-    check(::clock_settime(CLOCK_REALTIME, &now), "set the clock");
+    set_clock(wall_time_ns);
+}
+
+void correct_clock(std::int64_t wall_time_ns) {
+    const std::int64_t error_us = (wall_time_ns - wall_time().count()) / 1000;
+    if (std::abs(error_us) > 500'000) return set_clock(wall_time_ns);
+    const timeval slew{0, error_us};
+    check(::adjtime(&slew, nullptr), "slew the clock");
 }
 
 std::string export_path(const std::string& name) {

@@ -13,6 +13,9 @@ void prepare_system();
 // A machine may have been resumed from a copy that others share, so this comes before any workload.
 void refresh(const protocol::Seed& seed, std::int64_t wall_time_ns);
 
+// Slews a small error, and steps over a large one.
+void correct_clock(std::int64_t wall_time_ns);
+
 // Where the export of this name is found. Mounts the file system on first use.
 std::string export_path(const std::string& name);
 

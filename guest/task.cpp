@@ -5,6 +5,7 @@
 #include "base/overloaded.h"
 #include "container/gate.h"
 #include "container/terminal.h"
+#include "guest/system.h"
 
 namespace runcell::guest {
 
@@ -47,6 +48,7 @@ void Task::obey() {
         std::visit(
             Overloaded{[&](const protocol::StartProcess& command) { start(command); },
                        [&](const protocol::SignalProcess& command) { child_.process.signal(command.signal); },
+                       [](const protocol::CorrectClock& command) { correct_clock(command.wall_time_ns); },
                        resize},
             host_.receive<protocol::Command>());
     } catch (const std::exception&) {

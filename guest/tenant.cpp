@@ -38,11 +38,13 @@ Tenant::Tenant(EventLoop& loop, const protocol::CreateContainer& request)
       seccomp_(request.seccomp),
       cgroup_(container::Cgroup::locate(
           {.container_id = request.id, .path = "/container-" + request.id.substr(0, 200)})) {
+    phases::end("config");
     spec_.hostname = request.hostname;
     spec_.domainname = request.domainname;
     cgroup_.create(container::with_standard_device_rules(spec_.resources));
     memory_events_ = open_file(cgroup_.hierarchies().at(0).path + "/memory.events", O_RDONLY);
     memory_watch_ = loop.watch(memory_events_, EPOLLPRI | EPOLLET, [this](std::uint32_t) { look_for_oom(); });
+    phases::end("cgroup");
 }
 
 Child Tenant::spawn_first(const std::vector<int>& descriptors) {
@@ -57,14 +59,17 @@ Child Tenant::spawn_first(const std::vector<int>& descriptors) {
         return container::become_workload(workload, parent, std::move(proc));
     });
     init.wait_for_mounts();
+    phases::end("mounts");
     init.proceed("");
     first_ = init.child().process.share();
     return std::move(init.child());
 }
 
-Child Tenant::spawn_further(const oci::Process& process, const std::vector<int>& descriptors) {
+Child Tenant::spawn_further(const oci::Process& process, const std::vector<std::string>& cgroups,
+                            const std::vector<int>& descriptors) {
     const container::Workload workload{process, seccomp_, spec_.personality, keyring_, descriptors};
-    return container::join_container(first_, cgroup_, process, [&](Channel& parent, Fd proc) {
+    container::Cgroup cgroup = cgroup_.below(cgroups);
+    return container::join_container(first_, cgroup, process, [&](Channel& parent, Fd proc) {
         return container::become_workload(workload, parent, std::move(proc));
     });
 }

@@ -21,7 +21,8 @@ public:
 
     // Both return a process on its way to the gate of container/gate.h.
     Child spawn_first(const std::vector<int>& descriptors);
-    Child spawn_further(const oci::Process& process, const std::vector<int>& descriptors);
+    Child spawn_further(const oci::Process& process, const std::vector<std::string>& cgroups,
+                        const std::vector<int>& descriptors);
 
     void signal(int number, bool all) const;
     void update(const oci::Resources& resources) const;

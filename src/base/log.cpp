@@ -61,6 +61,10 @@ int descriptor() {
     return sink.file;
 }
 
+bool takes_info() {
+    return sink.debug || sink.file >= 0;
+}
+
 void error(std::string_view message) noexcept {
     write("error", message);
 }
@@ -70,7 +74,7 @@ void warning(std::string_view message) noexcept {
 }
 
 void info(std::string_view message) noexcept {
-    if (sink.debug || sink.file >= 0) write("info", message);
+    if (takes_info()) write("info", message);
 }
 
 void debug(std::string_view message) noexcept {

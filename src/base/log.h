@@ -25,6 +25,8 @@ void forget_file();  // For a child that is about to close it.
 
 int descriptor();  // The log file's, or -1; for a child that closes the rest.
 
+bool takes_info();
+
 // Errors go to the file and to standard error, since engines differ in which they read.
 void error(std::string_view message) noexcept;
 void warning(std::string_view message) noexcept;

@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <string>
 
 namespace runcell {
 
@@ -17,5 +18,7 @@ struct ProcessStatus {
 };
 
 std::optional<ProcessStatus> read_process_status(pid_t pid);  // Nothing if it is gone.
+
+std::string current_boot_id();
 
 }  // namespace runcell

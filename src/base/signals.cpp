@@ -15,6 +15,7 @@ namespace runcell {
 namespace {
 
 constexpr int last_signal = 64;
+constexpr std::uint64_t all = ~std::uint64_t{0};
 
 void set_mask(std::uint64_t mask) {
     check(::syscall(SYS_rt_sigprocmask, SIG_SETMASK, &mask, nullptr, sizeof mask), "mask signals");
@@ -22,9 +23,12 @@ void set_mask(std::uint64_t mask) {
 
 }  // namespace
 
-Fd catch_all_signals() {
-    const std::uint64_t all = ~std::uint64_t{0};
+void block_all_signals() {
     set_mask(all);
+}
+
+Fd catch_all_signals() {
+    block_all_signals();
     return Fd(static_cast<int>(
         check(::syscall(SYS_signalfd4, -1, &all, sizeof all, SFD_CLOEXEC), "catch signals")));
 }

@@ -6,7 +6,9 @@
 
 namespace runcell {
 
-// Blocks every signal that can be blocked, and returns a descriptor from which they are read instead.
+void block_all_signals();
+
+// Blocks them, and returns a descriptor from which they are read instead.
 Fd catch_all_signals();
 int next_signal(const Fd& signals);
 

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "base/archive.h"
+#include "base/phases.h"
 #include "container/seccomp_filter.h"
 #include "oci/process.h"
 
@@ -30,7 +31,7 @@ struct Stream {
     void persist(Archive& archive) { archive(descriptors, input, output); }
 };
 
-// These two are answered with a ProcessId. The connection then carries Commands and Events, and
+// These two are answered with Spawned. The connection then carries Commands and Events, and
 // the process is killed if it closes.
 struct CreateContainer {
     std::string id;  // Also the name of its export.
@@ -50,12 +51,20 @@ struct CreateContainer {
 struct ExecProcess {
     std::string container;
     std::string process;  // JSON, as in a config.
+    std::vector<std::string> cgroups;
     std::vector<Stream> streams;
 
-    void persist(Archive& archive) { archive(container, process, streams); }
+    void persist(Archive& archive) { archive(container, process, cgroups, streams); }
 };
 
 using ProcessId = std::uint64_t;
+
+struct Spawned {
+    ProcessId process = 0;
+    phases::Spans phases;
+
+    void persist(Archive& archive) { archive(process, phases); }
+};
 
 // No answer: the rest of the connection is the stream's bytes.
 struct AttachStream {
@@ -113,7 +122,11 @@ struct SignalProcess {
     std::int32_t signal = 0;
 };
 
-using Command = std::variant<StartProcess, SignalProcess, oci::ConsoleSize>;
+struct CorrectClock {
+    std::int64_t wall_time_ns = 0;
+};
+
+using Command = std::variant<StartProcess, SignalProcess, oci::ConsoleSize, CorrectClock>;
 
 struct Started {};
 

@@ -171,6 +171,34 @@ const std::vector<Cgroup::Hierarchy>& Cgroup::hierarchies() const {
     return state_->folders.all;
 }
 
+Cgroup Cgroup::below(const std::vector<std::string>& choices) const {
+    Cgroup nested = from_json(Field(to_json()), state_->driver);
+    for (const std::string& choice : choices) {
+        const std::size_t colon = choice.find(':');
+        if (colon == std::string::npos && choices.size() > 1)
+            fail("invalid --cgroup argument: {} (missing <controller>: prefix)", choice);
+        const std::vector<std::string> controllers =
+            split(choice.substr(0, colon == std::string::npos ? 0 : colon), ',');
+        for (const std::string& controller : controllers) {
+            if (state_->folders.v1(controller) == nullptr)
+                fail("--cgroup: unknown controller {}", controller);
+        }
+        for (std::size_t index = 0; index < hierarchies().size(); ++index) {
+            const Hierarchy& own = hierarchies()[index];
+            const auto in_it = [&](const std::string& controller) {
+                return has_v1_controller(own, controller);
+            };
+            if (!controllers.empty() && std::ranges::none_of(controllers, in_it)) continue;
+            const std::string path = join_path(own.path, choice.substr(colon + 1));
+            if (!is_within(path, own.path))
+                fail("--cgroup: {} is not a sub cgroup path", choice.substr(colon + 1));
+            within("--cgroup", [&] { open_folder(path); });
+            nested.state_->folders.all[index].path = path;
+        }
+    }
+    return nested;
+}
+
 void Cgroup::create(const oci::Resources& resources) {
     // Until it has worked, this object names no cgroup, so that destroy() cannot reach somebody else's.
     std::unique_ptr<State> state = std::exchange(state_, std::make_unique<State>());

@@ -46,6 +46,10 @@ public:
 
     const std::vector<Hierarchy>& hierarchies() const;
 
+    // A cgroup that exists below this one, to be joined. Each choice is "PATH", or on v1
+    // "CONTROLLER,...:PATH".
+    Cgroup below(const std::vector<std::string>& choices) const;
+
     // Makes the cgroup, with these limits. Refuses one that already has processes or is frozen.
     // If it fails, it undoes its work and this becomes no cgroup at all.
     void create(const oci::Resources& resources);

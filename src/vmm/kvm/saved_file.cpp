@@ -119,6 +119,10 @@ void write_saved_file(const Fd& file, std::span<const std::byte> memory, MemoryO
     write_at(file, 0, std::span(&header, 1));
 }
 
+void check_saved_file(const Fd& file, std::uint64_t memory_size) {
+    read_contents(file, memory_size);
+}
+
 std::string load_saved_file(const Fd& file, Mapping& memory) {
     Contents contents = read_contents(file, memory.bytes().size());
     if (contents.extents.size() > extent_limit) fail("the file is damaged: it has too many extents");

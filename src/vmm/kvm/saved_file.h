@@ -20,6 +20,9 @@ enum class MemoryOrigin { zeros, file };
 void write_saved_file(const Fd& file, std::span<const std::byte> memory, MemoryOrigin origin,
                       std::string state);
 
+// Throws unless the header and the state are sound.
+void check_saved_file(const Fd& file, std::uint64_t memory_size);
+
 // Makes fresh `memory` a copy-on-write view of the image, and returns the state.
 // The file may be closed or unlinked afterwards, but never changed.
 std::string load_saved_file(const Fd& file, Mapping& memory);

@@ -1,0 +1,40 @@
+#include "cli/global_flags.h"
+
+#include "base/file.h"
+#include "base/log.h"
+#include "base/path.h"
+
+namespace runcell::cli {
+
+void configure_log(const Arguments& globals) {
+    const bool json = globals.choice("log-format", {"text", "json"}) == "json";
+    const std::string path = globals.value("log");
+    within("--log", [&] {
+        log::configure({path == "/dev/stderr" ? "" : path, json ? log::Format::json : log::Format::text,
+                        globals.on("debug")});
+    });
+}
+
+runtime::Settings read_settings(const Arguments& globals, std::string_view program) {
+    runtime::Settings settings = runtime::default_settings();
+    const std::string file = globals.value("config", runtime::default_settings_file);
+    if (globals.given("config") || exists(file)) {
+        const Json document = Json::load(file);
+        within(file, [&] { runtime::apply_settings(settings, Field(document)); });
+    }
+    if (file_name(program) == "runcell-host") settings.executor = runtime::ExecutorKind::host;
+
+    for (const std::string name : {"executor", "accel", "boot", "cache"}) {
+        if (!globals.given(name)) continue;
+        const Json value = name == "cache" ? globals.path(name) : globals.value(name);
+        runtime::apply_setting(settings, name, Field(value, "--" + name));
+    }
+    if (globals.given("root")) settings.root = globals.path("root");
+    if (settings.root.empty()) fail("--root: must name a folder");
+    settings.systemd_cgroup = globals.on("systemd-cgroup");
+    const std::string rootless = globals.choice("rootless", {"auto", "true", "false"});
+    if (rootless != "auto") settings.rootless = rootless == "true";
+    return settings;
+}
+
+}  // namespace runcell::cli

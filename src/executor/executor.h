@@ -1,0 +1,78 @@
+// Where a container's processes run: in the host's namespaces, or in a microVM.
+#pragma once
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "base/process.h"
+#include "container/cgroup/cgroup.h"
+#include "container/seccomp_filter.h"
+#include "oci/spec.h"
+
+namespace runcell::executor {
+
+// What every operation knows of its container.
+struct Subject {
+    const std::string& id;
+    const Fd& folder;  // Its state folder, in which an executor may keep files.
+    container::Cgroup& cgroup;
+};
+
+// What a new process is made from.
+struct Launch {
+    const oci::Spec& spec;
+    const container::SeccompFilter& seccomp;
+    bool new_keyring = true;
+    int descriptors = 3;               // How many of the runtime's own it inherits.
+    std::vector<std::string> cgroups;  // For an exec, as Cgroup::below takes them.
+};
+
+struct Creation {
+    const Json& config;
+    bool no_pivot = false;
+    const Fd& start_listener;
+    const Fd& exit_file;
+
+    // Told of the container's process, and of each other that lasts as long, as soon as it exists.
+    std::function<void(const Process&)> on_first_process, on_helper;
+
+    // Runs the runtime's hooks once the mounts exist, and returns the state for the container's.
+    std::function<std::string()> on_mounted;
+};
+
+// A child of the runtime, waiting at the gate of container/gate.h.
+struct Pending {
+    Child child;
+    Fd terminal;  // The master, if it asked for one.
+};
+
+class Executor {
+public:
+    virtual ~Executor() = default;
+
+    // Refuses what it cannot honour, before anything exists. Returns the limits of the cgroup on the host.
+    virtual oci::Resources admit(const oci::Spec& spec) = 0;
+
+    virtual Pending create(const Subject& subject, const Launch& launch, const Creation& creation) = 0;
+    virtual Pending exec(const Subject& subject, const Process& first, const Launch& launch,
+                         const Json& process) = 0;
+
+    virtual bool shares_kernel() const = 0;  // With the runtime.
+
+    // Whether the container's process writes the exit file itself, unless SIGKILL ends it.
+    virtual bool records_own_exit() const = 0;
+    virtual std::string explain_loss(const Subject& subject) = 0;  // Why an ExitRecord says `lost`.
+
+    virtual void kill(const Subject& subject, const Process& first, int signal, bool all) = 0;
+    virtual void update(const Subject& subject, const Json& resources) = 0;
+    virtual Json stats(const Subject& subject) = 0;
+    virtual std::uint64_t oom_kills(const Subject& subject) = 0;
+    virtual std::string process_table(const Subject& subject, const std::vector<pid_t>& host_pids,
+                                      const std::vector<std::string>& ps_options) = 0;
+
+    // What the executor needs to be given again when the container is next opened.
+    virtual Json to_json() const = 0;
+};
+
+}  // namespace runcell::executor

@@ -1,0 +1,95 @@
+#include "executor/host/host_executor.h"
+
+#include <csignal>
+#include <numeric>
+
+#include "container/devices.h"
+#include "container/gate.h"
+#include "container/init.h"
+#include "container/workload.h"
+#include "executor/host/ps.h"
+
+namespace runcell::executor {
+namespace {
+
+container::Workload workload_of(const Subject& subject, const Launch& launch, const oci::Process& process) {
+    container::Workload workload{process, launch.seccomp, launch.spec.personality,
+                                 launch.new_keyring ? subject.id : ""};
+    workload.descriptors.resize(launch.descriptors);
+    std::iota(workload.descriptors.begin(), workload.descriptors.end(), 0);
+    return workload;
+}
+
+container::Inside becoming(const container::Workload& workload) {
+    return [&](Channel& parent, Fd proc) {
+        return container::become_workload(workload, parent, std::move(proc));
+    };
+}
+
+Pending at_gate(Child child, bool terminal) {
+    container::await_ready(child.channel);
+    Fd master = terminal ? child.channel.take_fd() : Fd();
+    return {std::move(child), std::move(master)};
+}
+
+class HostExecutor final : public Executor {
+public:
+    oci::Resources admit(const oci::Spec& spec) override {
+        return container::with_standard_device_rules(spec.resources);
+    }
+
+    Pending create(const Subject& subject, const Launch& launch, const Creation& creation) override {
+        container::Workload workload = workload_of(subject, launch, launch.spec.process);
+        workload.owns_console = true;
+        workload.start_hooks = launch.spec.hooks.start_container;
+        workload.start_listener = creation.start_listener.get();
+        container::Init init(launch.spec, subject.cgroup, {.no_pivot = creation.no_pivot},
+                             becoming(workload));
+        creation.on_first_process(init.child().process);
+        init.wait_for_mounts();
+        init.proceed(creation.on_mounted());
+        return at_gate(std::move(init.child()), launch.spec.process.terminal);
+    }
+
+    Pending exec(const Subject& subject, const Process& first, const Launch& launch,
+                 const Json& document) override {
+        const oci::Process process = oci::parse_process(Field(document, "process"));
+        const container::Workload workload = workload_of(subject, launch, process);
+        container::Cgroup cgroup = subject.cgroup.below(launch.cgroups);
+        return at_gate(container::join_container(first, cgroup, process, becoming(workload)),
+                       process.terminal);
+    }
+
+    bool shares_kernel() const override { return true; }
+    bool records_own_exit() const override { return false; }
+    std::string explain_loss(const Subject&) override { return {}; }
+
+    void kill(const Subject& subject, const Process& first, int signal, bool all) override {
+        if (all && !subject.cgroup.hierarchies().empty()) return subject.cgroup.signal_all(signal);
+        if (!first.signal(signal)) fail("container not running");
+    }
+
+    void update(const Subject& subject, const Json& document) override {
+        const oci::Resources resources = oci::parse_resources(Field(document));
+        subject.cgroup.update(resources.devices.empty() ? resources
+                                                        : container::with_standard_device_rules(resources));
+    }
+
+    Json stats(const Subject& subject) override { return subject.cgroup.stats(); }
+    std::uint64_t oom_kills(const Subject& subject) override { return subject.cgroup.oom_kills(); }
+
+    std::string process_table(const Subject&, const std::vector<pid_t>& host_pids,
+                              const std::vector<std::string>& ps_options) override {
+        return ps_lines_of(host_pids, ps_options);
+    }
+
+    Json to_json() const override { return Json::object({{"name", "host"}}); }
+};
+
+}  // namespace
+
+std::unique_ptr<Executor> make_host_executor() {
+    return std::make_unique<HostExecutor>();
+}
+
+}  // namespace runcell::executor

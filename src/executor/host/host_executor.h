@@ -1,0 +1,12 @@
+#pragma once
+
+#include <memory>
+
+#include "executor/executor.h"
+
+namespace runcell::executor {
+
+// Runs the workload on the host's own kernel, as runc does.
+std::unique_ptr<Executor> make_host_executor();
+
+}  // namespace runcell::executor

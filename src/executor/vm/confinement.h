@@ -1,0 +1,41 @@
+// What the host processes of a VM are left able to do. All of it is in force before the guest's
+// first instruction.
+#pragma once
+
+#include <string>
+
+#include "base/fd.h"
+#include "executor/vm/vm_settings.h"
+
+namespace runcell::executor::vm {
+
+// No capabilities, and only the system calls of copying bytes between open descriptors.
+void confine_stand_in();
+
+// No capabilities, and no call that opens a file. Its guest runs nothing but the firmware.
+void confine_template_builder();
+
+// An empty root, the capabilities of serving files, and the system calls that its threads need.
+class MonitorJail {
+public:
+    explicit MonitorJail(Accelerator accelerator);
+
+    // Once inside, this is the process's /proc/self/fd, through which the file server reopens what it
+    // holds. Call it once.
+    Fd take_own_descriptors() { return std::move(placeholder_); }
+
+    // Joins the stand-in's mount namespace, and its other `namespaces`.
+    void enter(const Fd& stand_in, int namespaces, const std::string& apparmor_profile);
+
+private:
+    Accelerator accelerator_;
+    Fd placeholder_;
+    int own_descriptors_;
+    Fd empty_root_;
+};
+
+// These narrow what a thread inherits from its process.
+void confine_vcpu_thread();
+void confine_file_thread();
+
+}  // namespace runcell::executor::vm

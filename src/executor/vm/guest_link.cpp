@@ -1,0 +1,53 @@
+#include "executor/vm/guest_link.h"
+
+#include "base/file.h"
+#include "base/socket.h"
+
+namespace runcell::executor::vm {
+
+GuestLink::GuestLink(const Fd& state_folder, std::chrono::seconds timeout) : timeout_(timeout) {
+    try {
+        monitor_ = Channel(connect_at(state_folder, monitor_socket));
+    } catch (const SystemError& error) {
+        if (error.code() == ECONNREFUSED) throw ChannelBroken("container not running");
+        throw;
+    }
+}
+
+void GuestLink::tell_monitor(const MonitorRequest& request, const std::vector<int>& fds) const {
+    monitor_.send(request, fds);
+}
+
+void GuestLink::ask_monitor(const MonitorRequest& request, const std::vector<int>& fds) {
+    tell_monitor(request, fds);
+    monitor_.receive<Done>(timeout_);
+}
+
+void GuestLink::await_guest() {
+    tell_monitor(AwaitGuest{});
+    phases::adopt(monitor_.receive<phases::Spans>(timeout_));
+}
+
+Channel GuestLink::connect() const {
+    std::pair<Fd, Fd> ends = make_socket_pair();
+    connect(std::move(ends.second));
+    return Channel(std::move(ends.first), protocol::reply_limit);
+}
+
+void GuestLink::abort(const std::string& reason) noexcept {
+    try {
+        tell_monitor(AbortGuest{reason});
+        while (monitor_.receive_unless_closed<Done>(std::chrono::seconds(2))) {
+        }
+    } catch (const std::exception&) {
+        // It has ended already, or is stuck and will be killed.
+    }
+}
+
+std::string read_fault(const Fd& state_folder) {
+    const Fd file = open_if_exists(fault_file, O_RDONLY, state_folder.get());
+    char buffer[8192];
+    return {buffer, file ? read_some(file.get(), buffer) : 0};
+}
+
+}  // namespace runcell::executor::vm

@@ -1,0 +1,58 @@
+#pragma once
+
+#include <chrono>
+#include <string>
+
+#include "base/channel.h"
+#include "executor/vm/monitor_requests.h"
+#include "protocol/messages.h"
+
+namespace runcell::executor::vm {
+
+// The guest died, or never answered.
+class GuestFailed : public std::runtime_error {
+    using std::runtime_error::runtime_error;
+};
+
+// A command's way to a VM: to its monitor, and through that to its guest.
+class GuestLink {
+public:
+    GuestLink(Channel monitor, std::chrono::seconds timeout)
+        : monitor_(std::move(monitor)), timeout_(timeout) {}
+    GuestLink(const Fd& state_folder, std::chrono::seconds timeout);
+
+    void introduce(const Owner& owner, const Fd& pidfd) const { monitor_.send(owner, {pidfd.get()}); }
+    void tell_monitor(const MonitorRequest& request, const std::vector<int>& fds = {}) const;
+    void ask_monitor(const MonitorRequest& request, const std::vector<int>& fds = {});
+
+    void await_guest();
+
+    // Bridges the far end of a socket pair, whose near end then leads to the guest's init.
+    void connect(Fd far_end) const { tell_monitor(ConnectToGuest{}, {far_end.get()}); }
+
+    template <class Reply>
+    Reply ask_guest(Channel& connection, const protocol::Request& request) const {
+        connection.send(request);
+        return connection.receive<Reply>(timeout_);
+    }
+
+    template <class Reply>
+    Reply ask_guest(const protocol::Request& request) const {
+        Channel connection = connect();
+        return ask_guest<Reply>(connection, request);
+    }
+
+    // Ends a VM that has failed to answer, and returns once its fault file is written.
+    void abort(const std::string& reason) noexcept;
+
+private:
+    Channel connect() const;
+
+    Channel monitor_;
+    std::chrono::seconds timeout_;
+};
+
+// What the monitor left as the reason why the VM ended.
+std::string read_fault(const Fd& state_folder);
+
+}  // namespace runcell::executor::vm

@@ -1,0 +1,151 @@
+#include "executor/vm/host_side.h"
+
+#include <linux/magic.h>
+#include <sched.h>
+#include <sys/mount.h>
+#include <sys/stat.h>
+#include <sys/statfs.h>
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "base/path.h"
+#include "container/devices.h"
+#include "protocol/division.h"
+
+namespace runcell::executor::vm {
+namespace {
+
+using oci::Mount;
+using protocol::is_mounted_in_guest;
+
+// The guest's kernel has these itself, so a node of the same number means what the config meant.
+bool exists_in_guest(const oci::Device& device) {
+    constexpr std::pair<std::uint32_t, std::uint32_t> also[] = {{1, 11}, {5, 2}, {10, 200}, {10, 229}};
+    const auto same = [&](const oci::Device& known) {
+        return known.major == device.major && known.minor == device.minor;
+    };
+    if (device.type != S_IFCHR) return device.type == S_IFIFO;
+    return std::ranges::any_of(container::standard_devices(), same) ||
+           std::ranges::count(also, std::pair(device.major, device.minor)) > 0;
+}
+
+void check_source(const Mount& mount) {
+    struct stat status {};
+    struct statfs file_system {};
+    if (mount.kind != Mount::Kind::bind || is_mounted_in_guest(mount)) return;
+    // One that is missing may be made by an earlier mount; if not, the mount itself will say so.
+    if (::stat(mount.source.c_str(), &status) < 0 || ::statfs(mount.source.c_str(), &file_system) < 0) return;
+    constexpr long kernel_made[] = {PROC_SUPER_MAGIC,    SYSFS_MAGIC,        CGROUP_SUPER_MAGIC,
+                                    CGROUP2_SUPER_MAGIC, DEVPTS_SUPER_MAGIC, DEBUGFS_MAGIC,
+                                    NSFS_MAGIC,          BPF_FS_MAGIC};
+    if (std::ranges::count(kernel_made, file_system.f_type) > 0 || mount.source == "/dev") {
+        fail("{}: {} belongs to the host's kernel, which a VM does not share", mount.origin, mount.source);
+    }
+    if (!S_ISDIR(status.st_mode) && !S_ISREG(status.st_mode)) {
+        fail("{}: {} is a device, FIFO or socket, which cannot cross into a VM", mount.origin, mount.source);
+    }
+}
+
+void check_namespaces(const oci::Namespaces& namespaces) {
+    for (const int flag : {CLONE_NEWPID, CLONE_NEWIPC, CLONE_NEWNET, CLONE_NEWNS}) {
+        if (namespaces.creates(flag)) continue;
+        fail("linux.namespaces: a VM cannot share a {} namespace with {}", oci::namespace_kind(flag).name,
+             namespaces.has(flag) ? "another process" : "the host");
+    }
+    if (namespaces.joins(CLONE_NEWTIME) != nullptr)
+        fail("linux.namespaces: a VM cannot join a time namespace");
+}
+
+// For a mount that the guest makes, the host needs only the mount point. But a later mount of the
+// host's may lie below it, and must then not make its own mount point in the image.
+std::vector<Mount> host_side_mounts(const std::vector<Mount>& mounts, std::vector<std::string>& guest_only) {
+    std::vector<Mount> kept;
+    for (auto mount = mounts.begin(); mount != mounts.end(); ++mount) {
+        const auto holds_it = [&](const std::string& folder) {
+            return is_within(mount->destination, folder);
+        };
+        const auto lies_below = [&](const Mount& later) {
+            return !is_mounted_in_guest(later) &&
+                   (mount->type == "tmpfs" || is_within(later.destination, mount->destination));
+        };
+        const bool remount = (mount->flags.set & MS_REMOUNT) != 0;
+        if (!is_mounted_in_guest(*mount)) {
+            kept.push_back(*mount);
+        } else if (std::ranges::any_of(guest_only, holds_it)) {
+            continue;
+        } else if (remount) {
+            if (mount->kind == Mount::Kind::bind) kept.push_back(*mount);
+        } else if (mount->kind == Mount::Kind::bind && mount->source.starts_with("/dev/")) {
+            kept.push_back(*mount);
+        } else if (std::any_of(mount + 1, mounts.end(), lies_below)) {
+            kept.push_back(mount->type == "tmpfs"
+                               ? *mount
+                               : Mount{mount->origin, mount->destination, {}, "tmpfs", "tmpfs"});
+        } else {
+            guest_only.push_back(mount->destination);
+            // Engines list a container's processes through its /proc. Nothing else is shown there.
+            const bool proc = mount->type == "proc";
+            kept.push_back({.origin = mount->origin,
+                            .destination = mount->destination,
+                            .kind = proc ? Mount::Kind::file_system : Mount::Kind::mount_point,
+                            .type = mount->type,
+                            .source = mount->source,
+                            .flags = {MS_RDONLY | MS_NOSUID | MS_NODEV | MS_NOEXEC},
+                            .data = "subset=pid"});
+        }
+    }
+    return kept;
+}
+
+}  // namespace
+
+void check_suits_vm(const oci::Spec& spec) {
+    check_namespaces(spec.namespaces);
+    for (const oci::Device& device : spec.devices) {
+        if (!exists_in_guest(device))
+            fail("{}: {} is a device of the host's, which a VM does not have", device.origin, device.path);
+    }
+    for (const Mount& mount : spec.mounts) check_source(mount);
+    if (!spec.seccomp_listener.path.empty())
+        fail("linux.seccomp.listenerPath: notifications cannot leave a VM");
+    if (spec.resources.memory.disable_oom_killer) {
+        fail("linux.resources.memory.disableOOMKiller: the guest's cgroup v2 cannot do that");
+    }
+}
+
+oci::Spec host_side_spec(oci::Spec spec) {
+    std::vector<std::string> guest_only;
+    spec.mounts = host_side_mounts(spec.mounts, guest_only);
+    const auto is_guests = [&](const std::string& path) {
+        return std::ranges::any_of(guest_only,
+                                   [&](const std::string& folder) { return is_within(path, folder); });
+    };
+    std::erase_if(spec.masked_paths, is_guests);
+    std::erase_if(spec.read_only_paths, is_guests);
+    if (is_guests(clean_path(spec.process.cwd))) spec.process.cwd = "/";
+    if (!is_guests("/dev")) spec.mounts.push_back({"/dev", "/dev", Mount::Kind::mount_point});
+
+    spec.process.rlimits.clear();
+    std::erase_if(spec.sysctls,
+                  [](const oci::Sysctl& sysctl) { return sysctl.namespace_flag != CLONE_NEWUTS; });
+    spec.namespaces.created &= ~(CLONE_NEWTIME | CLONE_NEWCGROUP);
+    spec.namespaces.time_offsets.clear();
+    return spec;
+}
+
+fs::Authority authority_of(const oci::Process& process) {
+    fs::Authority authority{.uids = {process.user.uid}, .gids = process.user.additional_gids};
+    authority.gids.push_back(process.user.gid);
+    const oci::Capabilities& sets = process.capabilities;
+    authority.capabilities = sets.permitted;
+    if (!process.no_new_privileges) {
+        // It may run a setuid-root program from the image, and so gain all that its bounds allow.
+        authority.capabilities |= sets.bounding | sets.inheritable;
+        authority.uids.push_back(0);
+        authority.gids.push_back(0);
+    }
+    return authority;
+}
+
+}  // namespace runcell::executor::vm

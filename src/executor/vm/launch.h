@@ -1,0 +1,20 @@
+// Starting a process in a guest, with its stand-in on the host.
+#pragma once
+
+#include "executor/executor.h"
+#include "executor/vm/guest_link.h"
+#include "executor/vm/monitor.h"
+
+namespace runcell::executor::vm {
+
+// In the state folder. It grows by a byte, up to a limit, each time the guest reports an OOM kill.
+inline constexpr const char* oom_file = "oom";
+
+// Starts a VM, and the container's first process in it.
+Pending launch_container(const MonitorPlan& plan, const Subject& subject, const Launch& launch,
+                         const Creation& creation);
+
+Pending launch_process(GuestLink link, const Subject& subject, const Process& first, const Launch& launch,
+                       const Json& document);
+
+}  // namespace runcell::executor::vm

@@ -1,0 +1,203 @@
+#include "executor/vm/monitor.h"
+
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include <csignal>
+#include <map>
+
+#include "base/file.h"
+#include "base/log.h"
+#include "base/overloaded.h"
+#include "base/phases.h"
+#include "base/socket.h"
+#include "container/scheduling.h"
+#include "executor/vm/confinement.h"
+#include "executor/vm/devices.h"
+#include "executor/vm/monitor_requests.h"
+#include "executor/vm/teardown_holder.h"
+#include "protocol/messages.h"
+#include "vmm/kvm/machine.h"
+#include "vmm/qemu/machine.h"
+
+namespace runcell::executor::vm {
+namespace {
+
+using namespace std::chrono_literals;
+
+// Half of all that the process may open is for files; the rest is for their locks and for connections.
+std::size_t claim_descriptors() {
+    rlimit limit{};
+    check(::getrlimit(RLIMIT_NOFILE, &limit), "read the descriptor limit");
+    limit.rlim_cur = limit.rlim_max;
+    check(::setrlimit(RLIMIT_NOFILE, &limit), "raise the descriptor limit");
+    return std::min<std::size_t>(limit.rlim_max / 2, 1 << 16);
+}
+
+class Monitor {
+public:
+    // Acquires everything that it will need from the host.
+    Monitor(const MonitorPlan& plan, const Fd& fault, const Fd& holder)
+        : fault_(fault),
+          jail_(plan.accelerator),
+          devices_(loop_, jail_.take_own_descriptors(), claim_descriptors()) {
+        const vmm::MachineConfig config = devices_.in_machine(
+            plan.settings, plan.size, [this](const std::string& reason) { end_in_fault(reason); });
+        devices_.vsock.on_guest_ready = [this] {
+            phases::end("boot");
+            announce_guest();
+        };
+        if (plan.accelerator == Accelerator::software) {
+            machine_ = vmm::qemu::launch(config, loop_);
+        } else {
+            auto machine = plan.saved_machine
+                               ? std::make_unique<vmm::kvm::Machine>(config, loop_, plan.saved_machine)
+                               : std::make_unique<vmm::kvm::Machine>(config, loop_);
+            // Any one keeps the VM, and the rest of the vCPUs go with it.
+            send_all(holder, "k", {machine->descriptors().front()});
+            machine_ = std::move(machine);
+        }
+        phases::end(plan.saved_machine ? "restore" : "load");
+    }
+
+    void run(Channel creator, const Fd& listener, const std::string& apparmor_profile) {
+        const std::optional<Owner> owner = creator.receive_unless_closed<Owner>();
+        if (!owner) return;
+        const Fd stand_in = creator.take_fd();
+        phases::end("await-owner");
+        jail_.enter(stand_in, owner->namespaces, apparmor_profile);
+        phases::end("confine");
+
+        const auto ending = loop_.watch(stand_in, EPOLLIN, [&](std::uint32_t) { loop_.stop(); });
+        const auto calls = loop_.watch(listener, EPOLLIN, [&](std::uint32_t) { accept(listener); });
+        add_client(std::move(creator));
+        try {
+            machine_->start();
+            loop_.run();
+        } catch (const std::exception& error) {
+            end_in_fault(error.what());
+        }
+        log::info(format("file requests served: {}", devices_.file_device.requests_served()));
+    }
+
+private:
+    struct Client {
+        Channel channel;
+        EventLoop::Watch watch;
+        bool awaits_guest = false;
+    };
+
+    void accept(const Fd& listener) {
+        try {
+            add_client(Channel(accept_connection(listener)));
+        } catch (const SystemError& error) {
+            if (error.code() != ECONNABORTED) throw;
+        }
+    }
+
+    void add_client(Channel channel) {
+        const int key = channel.socket().get();
+        Client& client = clients_[key];
+        client.channel = std::move(channel);
+        client.watch =
+            loop_.watch(client.channel.socket(), EPOLLIN, [this, key](std::uint32_t) { serve(key); });
+    }
+
+    void serve(int key) {
+        Channel& client = clients_.at(key).channel;
+        const Overloaded handle{
+            [&](const ConnectToGuest&) { devices_.vsock.connect(client.take_fd(), protocol::init_port); },
+            [&](const AwaitGuest&) {
+                clients_.at(key).awaits_guest = true;
+                if (devices_.vsock.guest_ready()) announce_guest();
+            },
+            [&](const AddExport& request) {
+                devices_.files.add_export(request.name, client.take_fd(), request.authority);
+                watch_export(request.name, client.take_fd());
+                client.send(Done{});
+            },
+            [&](const GrantAuthority& request) {
+                devices_.files.grant(request.name, request.authority);
+                client.send(Done{});
+            },
+            [&](const AbortGuest& request) { end_in_fault(request.reason); }};
+        try {
+            std::visit(handle, client.receive<MonitorRequest>(1s));
+        } catch (const ChannelBroken&) {
+            clients_.erase(key);
+        } catch (const std::exception& error) {
+            client.send_failure(error.what());
+            clients_.erase(key);
+        }
+    }
+
+    void watch_export(const std::string& name, Fd socket) {
+        Client& owner = export_owners_[name];
+        owner.channel = Channel(std::move(socket));
+        owner.watch = loop_.watch(owner.channel.socket(), EPOLLIN, [this, name](std::uint32_t) {
+            devices_.files.remove_export(name);
+            export_owners_.erase(name);
+        });
+    }
+
+    void announce_guest() {
+        for (auto& [key, client] : clients_) {
+            try {
+                if (std::exchange(client.awaits_guest, false)) client.channel.send(phases::recorded());
+            } catch (const ChannelBroken&) {
+                // Its watch will remove it.
+            }
+        }
+    }
+
+    void end_in_fault(const std::string& reason) {
+        loop_.stop();
+        if (std::exchange(faulted_, true)) return;
+        const std::string report = describe_fault(reason, *machine_);
+        write_all(fault_.get(), report);
+    }
+
+    const Fd& fault_;
+    bool faulted_ = false;
+    MonitorJail jail_;
+    EventLoop loop_;
+    Devices devices_;
+    std::unique_ptr<vmm::Machine> machine_;
+    std::map<int, Client> clients_;
+    std::map<std::string, Client> export_owners_;
+};
+
+}  // namespace
+
+Child spawn_monitor(const MonitorPlan& plan, const Fd& state_folder, container::Cgroup& cgroup) {
+    const Fd listener = listen_at(state_folder, monitor_socket);
+    const Fd fault = open_file(fault_file, O_WRONLY | O_CREAT | O_EXCL, 0600, state_folder.get());
+    const std::pair<Fd, Fd> to_holder = make_socket_pair();
+    Child monitor = spawn({.cgroup = cgroup.birth_folder()}, [&](Channel& creator) {
+        phases::begin("monitor");
+        log::leave_standard_error();
+        try {
+            cgroup.enter();
+            container::claim_privileged_limits({.oom_score_adj = plan.process.oom_score_adj});
+            check(::setsid(), "start a session");
+            ::prctl(PR_SET_NAME, "runcell-monitor");
+            replace_standard_streams(open_file("/dev/null", O_RDWR));
+            close_all_except({creator.socket().get(), listener.get(), fault.get(), log::descriptor(),
+                              plan.saved_machine.get(), to_holder.first.get()});
+            // A guest's write must fail, not end the monitor.
+            for (const int number : {SIGPIPE, SIGXFSZ}) std::signal(number, SIG_IGN);
+            ::umask(0);
+            Monitor(plan, fault, to_holder.first)
+                .run(Channel(duplicate(creator.socket().get())), listener, plan.process.apparmor_profile);
+            return 0;
+        } catch (const std::exception& error) {
+            write_all(fault.get(), error.what());
+            return 1;
+        }
+    });
+    if (plan.accelerator == Accelerator::kvm) spawn_teardown_holder(monitor.process, to_holder.second);
+    return monitor;
+}
+
+}  // namespace runcell::executor::vm

@@ -1,0 +1,22 @@
+// The process that runs one VM and serves its devices.
+#pragma once
+
+#include "base/process.h"
+#include "container/cgroup/cgroup.h"
+#include "executor/vm/sizing.h"
+#include "executor/vm/vm_settings.h"
+
+namespace runcell::executor::vm {
+
+struct MonitorPlan {
+    const VmSettings& settings;
+    Accelerator accelerator;
+    VmSize size;
+    const Fd& saved_machine;      // A template to resume, or none.
+    const oci::Process& process;  // For the OOM score and the AppArmor profile.
+};
+
+// The channel is its first client. It must be sent an Owner.
+Child spawn_monitor(const MonitorPlan& plan, const Fd& state_folder, container::Cgroup& cgroup);
+
+}  // namespace runcell::executor::vm

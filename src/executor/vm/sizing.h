@@ -1,0 +1,24 @@
+// How big a container's VM is, and what the host's cgroup allows it.
+#pragma once
+
+#include "executor/vm/vm_settings.h"
+#include "oci/spec.h"
+
+namespace runcell::executor::vm {
+
+struct VmSize {
+    std::uint64_t memory_mib = 0;
+    unsigned cpus = 0;
+};
+
+std::optional<std::uint64_t> memory_limit(const oci::Resources& resources);  // In bytes.
+
+VmSize size_for(const oci::Spec& spec, const VmSettings& settings);
+
+// Refuses limits that a running VM of this size cannot reach.
+void check_fits(const oci::Resources& resources, const VmSize& size);
+
+// For the VM as a whole. Device and pid rules bind the workload, in the guest, and not the monitor.
+oci::Resources host_resources(oci::Resources resources, const VmSize& size, Accelerator accelerator);
+
+}  // namespace runcell::executor::vm

@@ -1,0 +1,169 @@
+#include "executor/vm/vm_executor.h"
+
+#include <unistd.h>
+
+#include <csignal>
+
+#include "base/file.h"
+#include "base/phases.h"
+#include "executor/vm/guest_link.h"
+#include "executor/vm/host_side.h"
+#include "executor/vm/launch.h"
+#include "executor/vm/sizing.h"
+#include "executor/vm/template_cache.h"
+#include "protocol/division.h"
+
+namespace runcell::executor {
+namespace vm {
+namespace {
+
+using namespace std::chrono_literals;
+
+class VmExecutor final : public Executor {
+public:
+    VmExecutor(VmSettings settings, const Field& recorded) : settings_(std::move(settings)) {
+        if (!recorded) return;
+        accelerator_ = recorded["accelerator"].one_of(accelerators, "accelerator");
+        size_ = {recorded["memoryMiB"].as<std::uint64_t>(), recorded["cpus"].as<unsigned>()};
+        settings_.guest_timeout = std::chrono::seconds(recorded["guestTimeoutSeconds"].as<unsigned>());
+    }
+
+    Json to_json() const override {
+        return Json::object({{"name", "vm"},
+                             {"accelerator", accelerators[static_cast<int>(accelerator_)].name},
+                             {"memoryMiB", size_.memory_mib},
+                             {"cpus", size_.cpus},
+                             {"guestTimeoutSeconds", settings_.guest_timeout.count()}});
+    }
+
+    oci::Resources admit(const oci::Spec& spec) override {
+        check_suits_vm(spec);
+        check_firmware(settings_);
+        size_ = size_for(spec, settings_);
+        accelerator_ = choose_accelerator(settings_);
+        oci::Resources resources = host_resources(spec.resources, size_, accelerator_);
+        resources.cpu.quota
+            .reset();  // Set once the guest is up: a small one would stretch the boot past its deadline.
+        resources.cpu.burst.reset();
+        return resources;
+    }
+
+    Pending create(const Subject& subject, const Launch& launch, const Creation& creation) override {
+        Pending pending = start_vm(subject, launch, creation);
+        const oci::Cpu& cpu = launch.spec.resources.cpu;
+        if (cpu.quota || cpu.burst)
+            subject.cgroup.update({.cpu = {.quota = cpu.quota, .burst = cpu.burst, .period = cpu.period}});
+        return pending;
+    }
+
+    Pending exec(const Subject& subject, const Process& first, const Launch& launch,
+                 const Json& process) override {
+        return launch_process(link(subject), subject, first, launch, process);
+    }
+
+    bool shares_kernel() const override { return false; }
+    bool records_own_exit() const override { return true; }
+
+    std::string explain_loss(const Subject& subject) override {
+        const std::string fault = read_fault(subject.folder);
+        return fault.empty() ? "the VM's monitor was killed" : fault;
+    }
+
+    void kill(const Subject& subject, const Process& first, int signal, bool all) override {
+        const protocol::SignalContainer request{subject.id, signal, all};
+        const bool frozen = subject.cgroup.frozen();
+        if (signal == SIGKILL && !frozen && killed_in_guest(subject, first, request)) return;
+        // The stand-in relays all that it can catch, and does so later if it is frozen now.
+        if (signal == SIGKILL || frozen || (!all && signal != SIGSTOP)) {
+            if (frozen && signal == SIGSTOP) fail("cannot send SIGSTOP to a paused container in a VM");
+            if (!first.signal(signal)) fail("container not running");
+            return;
+        }
+        ask<Done>(subject, request);
+    }
+
+    void update(const Subject& subject, const Json& document) override {
+        const oci::Resources resources = oci::parse_resources(Field(document));
+        check_fits(resources, size_);
+        if (subject.cgroup.frozen()) fail("cannot update a paused container in a VM: resume it first");
+        // The host's limit follows the guest's, so that the guest has shrunk before the host insists.
+        ask<Done>(subject, protocol::UpdateResources{subject.id, document.dump()});
+        subject.cgroup.update(host_resources(resources, size_, accelerator_));
+    }
+
+    // The host knows what the VM costs. Only the guest knows its processes and their memory.
+    Json stats(const Subject& subject) override {
+        Json stats = subject.cgroup.stats();
+        if (subject.cgroup.frozen()) return stats;
+        const Json inside = Json::parse(ask<std::string>(subject, protocol::ReadStats{subject.id}));
+        for (const char* section : {"memory", "pids"}) stats[section] = Field(inside)[section].json();
+        return stats;
+    }
+
+    std::uint64_t oom_kills(const Subject& subject) override {
+        const Fd file = open_if_exists(oom_file, O_RDONLY, subject.folder.get());
+        // The witness repeats the guest's on the host.
+        return std::max<std::uint64_t>(subject.cgroup.oom_kills(), file ? status_of(file).st_size : 0);
+    }
+
+    std::string process_table(const Subject& subject, const std::vector<pid_t>&,
+                              const std::vector<std::string>& ps_options) override {
+        if (!ps_options.empty() && ps_options != std::vector<std::string>{"-ef"}) {
+            fail("ps takes no options for a container in a VM: run it inside, with exec");
+        }
+        if (subject.cgroup.frozen()) fail("cannot list the processes of a paused container in a VM");
+        std::string table = format("{:<8} {:>7} {:>7} {:>8} CMD\n", "UID", "PID", "PPID", "TIME");
+        for (const auto& entry :
+             ask<std::vector<protocol::ProcessEntry>>(subject, protocol::ListProcesses{subject.id})) {
+            const std::uint64_t time = entry.cpu_seconds;
+            table += format("{:<8} {:>7} {:>7} {:02}:{:02}:{:02} {}\n", entry.uid, entry.pid, entry.parent,
+                            time / 3600, time / 60 % 60, time % 60, printable(entry.command));
+        }
+        return table;
+    }
+
+private:
+    Pending start_vm(const Subject& subject, const Launch& launch, const Creation& creation) const {
+        TemplateCache templates(settings_, size_);
+        const Fd saved = accelerator_ == Accelerator::kvm && !settings_.cold_boot ? templates.obtain() : Fd();
+        phases::end("template");
+        try {
+            return launch_container({settings_, accelerator_, size_, saved, launch.spec.process}, subject,
+                                    launch, creation);
+        } catch (const GuestFailed&) {
+            templates.discard();
+            throw;
+        }
+    }
+
+    GuestLink link(const Subject& subject) const { return {subject.folder, settings_.guest_timeout}; }
+
+    template <class Reply>
+    Reply ask(const Subject& subject, const protocol::Request& request) const {
+        return within("ask the guest", [&] { return link(subject).ask_guest<Reply>(request); });
+    }
+
+    // Gentler than taking the VM down: output is drained and shared mappings are written back.
+    static bool killed_in_guest(const Subject& subject, const Process& first,
+                                const protocol::Request& request) {
+        try {
+            GuestLink(subject.folder, 2s).ask_guest<Done>(request);
+            return first.wait_for_exit(2s);
+        } catch (const std::exception&) {
+            return first.wait_for_exit(0s);
+        }
+    }
+
+    VmSettings settings_;
+    Accelerator accelerator_ = Accelerator::kvm;
+    VmSize size_;
+};
+
+}  // namespace
+}  // namespace vm
+
+std::unique_ptr<Executor> make_vm_executor(const vm::VmSettings& settings, const Field& recorded) {
+    return std::make_unique<vm::VmExecutor>(settings, recorded);
+}
+
+}  // namespace runcell::executor

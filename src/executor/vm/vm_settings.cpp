@@ -1,0 +1,32 @@
+#include "executor/vm/vm_settings.h"
+
+#include <unistd.h>
+
+#include "base/error.h"
+#include "base/log.h"
+#include "vmm/kvm/support.h"
+
+namespace runcell::executor::vm {
+
+void check_firmware(const VmSettings& settings) {
+    for (const std::string& path : {settings.kernel, settings.initrd}) {
+        // Worded so that no engine takes it for a missing command.
+        if (::access(path.c_str(), R_OK) < 0)
+            fail("the firmware file {} is missing or unreadable: run make", path);
+    }
+}
+
+Accelerator choose_accelerator(const VmSettings& settings) {
+    if (settings.accelerator == Accelerator::kvm) vmm::kvm::open_kvm();
+    if (settings.accelerator) return *settings.accelerator;
+    try {
+        vmm::kvm::open_kvm();
+        return Accelerator::kvm;
+    } catch (const std::exception& error) {
+        log::warning(format("using the software accelerator, which is slower and a weaker boundary: {}",
+                            error.what()));
+        return Accelerator::software;
+    }
+}
+
+}  // namespace runcell::executor::vm

@@ -1,0 +1,43 @@
+// The operator's choices for VMs. Nothing in a bundle or an image can change them.
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <optional>
+#include <string>
+
+#include "base/field.h"
+
+namespace runcell::executor::vm {
+
+enum class Accelerator { kvm, software };
+
+inline constexpr Named<Accelerator> accelerators[] = {{"kvm", Accelerator::kvm},
+                                                      {"software", Accelerator::software}};
+
+inline constexpr std::uint64_t mebibyte = 1 << 20;
+
+struct VmSettings {
+    std::optional<Accelerator> accelerator;  // The best that works, if absent.
+    bool cold_boot = false;
+    std::string cache;
+    std::string kernel;
+    std::string initrd;
+
+    // For a container with no limits.
+    std::uint64_t memory_mib = 2048;
+    unsigned cpus = 1;
+
+    std::uint64_t max_memory_mib = 1 << 20;
+    unsigned max_cpus = 64;
+
+    // How long a guest may take to boot, or to answer a request.
+    std::chrono::seconds guest_timeout{30};
+};
+
+void check_firmware(const VmSettings& settings);
+
+// The chosen one, or kvm where it works, or else software with a warning.
+Accelerator choose_accelerator(const VmSettings& settings);
+
+}  // namespace runcell::executor::vm

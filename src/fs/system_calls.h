@@ -1,0 +1,16 @@
+// The system calls that serving files takes, for whoever confines the server's threads.
+#pragma once
+
+#include <sys/syscall.h>
+
+namespace runcell::fs {
+
+inline constexpr long system_calls[] = {
+    SYS_capget,     SYS_capset,    SYS_copy_file_range, SYS_fallocate, SYS_fchmodat,   SYS_fchownat,
+    SYS_fcntl,      SYS_fdatasync, SYS_flock,           SYS_fstatfs,   SYS_fsync,      SYS_ftruncate,
+    SYS_getdents64, SYS_getxattr,  SYS_linkat,          SYS_listxattr, SYS_lseek,      SYS_mkdirat,
+    SYS_mknodat,    SYS_openat,    SYS_preadv,          SYS_pwritev2,  SYS_readlinkat, SYS_removexattr,
+    SYS_renameat,   SYS_renameat2, SYS_setfsgid,        SYS_setfsuid,  SYS_setxattr,   SYS_statx,
+    SYS_symlinkat,  SYS_syncfs,    SYS_unlinkat,        SYS_utimensat};
+
+}  // namespace runcell::fs

@@ -1,0 +1,251 @@
+#include "runtime/container.h"
+
+#include <pwd.h>
+#include <unistd.h>
+
+#include <csignal>
+
+#include "base/file.h"
+#include "base/log.h"
+#include "base/phases.h"
+#include "base/process_status.h"
+#include "base/socket.h"
+#include "container/cgroup/systemd.h"
+#include "container/hooks.h"
+#include "executor/host/host_executor.h"
+#include "executor/host/ps.h"
+#include "executor/vm/vm_executor.h"
+#include "runtime/handover.h"
+
+namespace runcell::runtime {
+namespace {
+
+using namespace std::chrono_literals;
+using oci::Status;
+
+std::unique_ptr<executor::Executor> recorded_executor(const Settings& settings, const Record& record) {
+    static constexpr Named<ExecutorKind> kinds[] = {{"vm", ExecutorKind::vm}, {"host", ExecutorKind::host}};
+    const Field recorded(record.executor, "executor");
+    if (recorded["name"].one_of(kinds, "executor") == ExecutorKind::host)
+        return executor::make_host_executor();
+    return executor::make_vm_executor(settings.vm, recorded);
+}
+
+// The specification asks for a warning here, and for the rest to go on.
+void run_late_hooks(const std::vector<oci::Hook>& hooks, const oci::State& state) {
+    for (const oci::Hook& hook : hooks) {
+        try {
+            container::run_hooks({&hook, 1}, state.to_json().dump());
+        } catch (const std::exception& error) {
+            log::warning(error.what());
+        }
+    }
+}
+
+}  // namespace
+
+Container::Container(const Settings& settings, const std::string& id)
+    : folder_(StateFolder::open(settings.root, id)),
+      record_(folder_.read_record()),
+      same_boot_(record_.boot_id == current_boot_id()),
+      executor_(recorded_executor(settings, record_)) {
+    // After a reboot a cgroup of the same name is somebody else's.
+    if (same_boot_)
+        cgroup_ = container::Cgroup::from_json(Field(record_.cgroup, "cgroup"), cgroup::systemd_driver());
+}
+
+Container::Container(StateFolder folder, Record record, container::Cgroup cgroup,
+                     std::unique_ptr<executor::Executor> executor)
+    : folder_(std::move(folder)),
+      record_(std::move(record)),
+      same_boot_(true),
+      cgroup_(std::move(cgroup)),
+      executor_(std::move(executor)) {}
+
+oci::Spec Container::read_spec() const {
+    const Json config = folder_.read_config();
+    return config.type() == Json::Type::null ? oci::Spec{} : oci::parse_spec(config, record_.bundle);
+}
+
+std::optional<Process> Container::live(const std::optional<ProcessMark>& mark) const {
+    std::optional<Process> process = mark && same_boot_ ? mark->find() : std::nullopt;
+    if (process && process->wait_for_exit(0ms)) return std::nullopt;
+    return process;
+}
+
+std::optional<Process> Container::live_process() const {
+    return live(record_.process);
+}
+
+Process Container::running_process() const {
+    std::optional<Process> process = live_process();
+    if (!process || record_.creator) fail("container not running");
+    return std::move(*process);
+}
+
+Status Container::status() const {
+    if (record_.creator) return live(record_.creator) ? Status::creating : Status::stopped;
+    if (!live_process()) return Status::stopped;
+    if (cgroup_.frozen()) return Status::paused;
+    return exists(StateFolder::start_socket, folder_.fd().get()) ? Status::created : Status::running;
+}
+
+oci::State Container::state() const {
+    const Status now = status();
+    const pid_t pid = now != Status::stopped && record_.process ? record_.process->pid : 0;
+    return {record_.id, now, pid, record_.bundle, record_.annotations};
+}
+
+Json Container::describe() const {
+    Json description = state().to_json();
+    const uid_t owner = status_of(folder_.fd()).st_uid;
+    const passwd* user = ::getpwuid(owner);
+    description["rootfs"] = record_.rootfs;
+    description["created"] = record_.created;
+    description["owner"] = user != nullptr ? std::string(user->pw_name) : format("#{}", owner);
+    description["executor"] = record_.executor;
+    return description;
+}
+
+// Whoever held the lock before may have finished creating the container, or deleted it.
+StateFolder::Lock Container::lock() {
+    StateFolder::Lock lock = folder_.lock();
+    const Record current = folder_.read_record();
+    if (record_.creator && same_boot_) {
+        cgroup_ = container::Cgroup::from_json(Field(current.cgroup, "cgroup"), cgroup::systemd_driver());
+    }
+    record_ = current;
+    return lock;
+}
+
+void Container::start() {
+    std::optional<StateFolder::Lock> held = lock();
+    oci::State current = state();
+    if (current.status == Status::stopped) fail("cannot start a container that has stopped");
+    if (current.status == Status::running) fail("cannot start an already running container");
+    if (current.status != Status::created)
+        fail("cannot start a container in the {} state", oci::name_of(current.status));
+
+    const oci::Spec spec = read_spec();
+    Channel gate(connect_at(folder_.fd(), StateFolder::start_socket));
+    // If this command dies from here on, the process sees the connection close, and ends.
+    check(::unlinkat(folder_.fd().get(), StateFolder::start_socket, 0), "remove", StateFolder::start_socket);
+    held.reset();
+    open_gate(gate, current, current.pid, spec.seccomp_listener);
+    phases::end("start");
+    current.status = Status::running;
+    run_late_hooks(spec.hooks.poststart, current);
+}
+
+void Container::kill(int signal, bool all) {
+    if (all && status() == Status::stopped)
+        return cgroup_.signal_all(signal);  // What outlived a shared pid namespace.
+    executor_->kill(subject(), running_process(), signal, all);
+    // Under cgroup v1 a frozen process does not die.
+    if (signal == SIGKILL && cgroup_.frozen()) cgroup_.thaw();
+}
+
+void Container::pause() {
+    const StateFolder::Lock held = lock();
+    const Status now = status();
+    if (now != Status::running && now != Status::created) fail("container not running");
+    cgroup_.freeze();
+}
+
+void Container::resume() {
+    const StateFolder::Lock held = lock();
+    if (status() != Status::paused) fail("container not paused");
+    cgroup_.thaw();
+}
+
+void Container::update(const Json& resources) {
+    const StateFolder::Lock held = lock();
+    if (status() == Status::stopped) fail("container not running");
+    executor_->update(subject(), resources);
+}
+
+std::vector<pid_t> Container::host_pids() const {
+    if (!cgroup_.hierarchies().empty()) return cgroup_.pids();
+    const std::optional<Process> first = live_process();
+    return first ? std::vector{first->pid()} : std::vector<pid_t>{};
+}
+
+std::string Container::process_table(const std::vector<std::string>& ps_options) {
+    if (!live_process()) return executor::ps_lines_of(host_pids(), ps_options);
+    return executor_->process_table(subject(), host_pids(), ps_options);
+}
+
+int Container::wait() {
+    if (record_.creator) lock();
+    if (record_.creator) fail("container was never created");
+    // Opened first, so that the status is still there if the container is deleted the moment it stops.
+    const Fd exit_file = executor::open_exit_file(folder_.fd());
+    if (const std::optional<Process> process = live_process()) process->wait_for_exit();
+    const std::optional<executor::ExitRecord> exit = executor::await_exit_record(exit_file);
+    if (exit) {
+        report_loss(*exit);
+        return exit->status;
+    }
+    if (executor_->records_own_exit()) return 128 + SIGKILL;
+    fail("container has stopped, but its exit status went only to the process that reaped it");
+}
+
+void Container::report_loss(const executor::ExitRecord& exit) {
+    if (exit.lost) log::error(format("container {}: {}", record_.id, executor_->explain_loss(subject())));
+}
+
+void Container::destroy(bool force) {
+    // A create that hangs, in a hook say, holds the lock.
+    if (const std::optional<Process> creator = force ? live(record_.creator) : std::nullopt) {
+        if (folder_.read_record().creator) creator->signal(SIGKILL);
+    }
+    const StateFolder::Lock held = lock();
+    const Status now = status();
+    if (!force && now != Status::stopped && now != Status::created) {
+        fail("cannot delete container {} that is not stopped: {}", record_.id, oci::name_of(now));
+    }
+    // Through the executor, so that a guest can write back what it has mapped.
+    if (const std::optional<Process> process = now == Status::running ? live_process() : std::nullopt) {
+        try {
+            executor_->kill(subject(), *process, SIGKILL, false);
+        } catch (const std::exception& error) {
+            log::debug(error.what());
+        }
+    }
+    remove();
+}
+
+void Container::end_processes() const {
+    std::vector<Process> ending;
+    std::vector<std::optional<ProcessMark>> marks(record_.helpers.begin(), record_.helpers.end());
+    marks.push_back(record_.process);
+    for (const std::optional<ProcessMark>& mark : marks) {
+        if (std::optional<Process> process = live(mark)) ending.push_back(std::move(*process));
+    }
+    for (const Process& process : ending) process.signal(SIGKILL);
+    cgroup_.destroy();
+    for (const Process& process : ending) {
+        if (!process.wait_for_exit(30s)) fail("process {} is still running after SIGKILL", process.pid());
+    }
+}
+
+void Container::remove() {
+    end_processes();
+    const oci::Spec spec = read_spec();
+    folder_.remove();
+    phases::end("delete");
+    run_late_hooks(spec.hooks.poststop,
+                   {record_.id, Status::stopped, 0, record_.bundle, record_.annotations});
+}
+
+void remove_debris(const Settings& settings, const std::string& id) {
+    try {
+        const StateFolder folder = StateFolder::open(settings.root, id);
+        const StateFolder::Lock held = folder.lock();
+        if (!folder.has_record()) folder.remove();
+    } catch (const NoSuchContainer&) {
+        // Nothing was left.
+    }
+}
+
+}  // namespace runcell::runtime

@@ -1,0 +1,70 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "executor/executor.h"
+#include "executor/exit_record.h"
+#include "oci/state.h"
+#include "runtime/record.h"
+#include "runtime/settings.h"
+#include "runtime/state_folder.h"
+
+namespace runcell::runtime {
+
+// A container that exists, and the steps of its life after `create`.
+class Container {
+public:
+    Container(const Settings& settings, const std::string& id);
+    Container(StateFolder folder, Record record, container::Cgroup cgroup,
+              std::unique_ptr<executor::Executor> executor);
+
+    const Record& record() const { return record_; }
+    const StateFolder& folder() const { return folder_; }
+    executor::Executor& executor() const { return *executor_; }
+    executor::Subject subject() { return {record_.id, folder_.fd(), cgroup_}; }
+    oci::Spec read_spec() const;
+
+    // Asked of the kernel each time, and so right after any crash.
+    oci::Status status() const;
+    oci::State state() const;
+    Json describe() const;  // The state, with what `list` adds.
+
+    std::optional<Process> live_process() const;
+    Process running_process() const;  // Throws "container not running".
+
+    void start();
+    void kill(int signal, bool all);
+    void pause();
+    void resume();
+    void update(const Json& resources);
+    std::vector<pid_t> host_pids() const;
+    std::string process_table(const std::vector<std::string>& ps_options);
+    Json stats() { return executor_->stats(subject()); }
+    std::uint64_t oom_kills() { return executor_->oom_kills(subject()); }
+    int wait();
+    void destroy(bool force);
+
+    // For one who knows the status already. Logs why the VM ended, if it ended under the workload.
+    void report_loss(const executor::ExitRecord& exit);
+
+private:
+    std::optional<Process> live(const std::optional<ProcessMark>& mark) const;
+    StateFolder::Lock lock();
+    void remove();
+    void end_processes() const;
+
+    friend class Creator;
+
+    StateFolder folder_;
+    Record record_;
+    bool same_boot_;
+    container::Cgroup cgroup_;
+    std::unique_ptr<executor::Executor> executor_;
+};
+
+// Removes what a create left that was killed before it had recorded anything.
+void remove_debris(const Settings& settings, const std::string& id);
+
+}  // namespace runcell::runtime

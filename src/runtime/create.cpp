@@ -1,0 +1,252 @@
+#include "runtime/create.h"
+
+#include <unistd.h>
+
+#include <csignal>
+
+#include "base/clock.h"
+#include "base/file.h"
+#include "base/log.h"
+#include "base/phases.h"
+#include "base/process_status.h"
+#include "base/socket.h"
+#include "container/cgroup/systemd.h"
+#include "container/hooks.h"
+#include "container/user_namespace.h"
+#include "executor/host/host_executor.h"
+#include "executor/vm/vm_executor.h"
+#include "runtime/container.h"
+#include "runtime/foreground.h"
+#include "runtime/keeper.h"
+#include "runtime/preflight.h"
+
+namespace runcell::runtime {
+
+// Takes a bundle to a container that waits to be started.
+class Creator {
+public:
+    // Reads and checks everything, and changes nothing.
+    Creator(const Settings& settings, const CreateOptions& options) : settings_(settings), options_(options) {
+        StateFolder::check_id(options.id);
+        bundle_ = within("bundle", [&] { return real_path(options.bundle); });
+        config_ = Json::load(bundle_ + "/config.json");
+        spec_ = within("config.json", [&] { return oci::parse_spec(config_, bundle_); });
+        for (const std::string& variable : options.environment) {
+            spec_.process.env.push_back(variable);
+            config_["process"]["env"].push_back(variable);
+        }
+        check_spec(spec_);
+        options.handover.check(spec_.process.terminal);
+        executor_ = settings.executor == ExecutorKind::host
+                        ? executor::make_host_executor()
+                        : executor::make_vm_executor(settings.vm, Field(Json()));
+        resources_ = executor_->admit(spec_);
+        seccomp_ = seccomp_filter_for(spec_, settings);
+        phases::end("config");
+    }
+
+    bool needs_keeper() const { return !executor_->records_own_exit(); }
+
+    // `before_commit` runs when the process is ready, and can still fail the whole creation.
+    Container& create(const std::function<void()>& before_commit) {
+        const StateFolder::Lock lock = claim();
+        try {
+            launch();
+            if (!options_.handover.console_socket.empty()) options_.handover.send_terminal(pending_.terminal);
+            before_commit();
+            container().record_.creator.reset();
+            save();
+            options_.handover.write_pid_file(process().pid());
+            pending_.child.channel.send(Done{});
+            phases::end("commit");
+        } catch (...) {
+            undo();
+            throw;
+        }
+        return container();
+    }
+
+    const Process& process() const { return pending_.child.process; }
+    Fd take_terminal() { return std::move(pending_.terminal); }
+    const Fd& exit_file() const { return exit_file_; }
+    void close_exit_file() { exit_file_ = Fd(); }
+
+    // Children that a lasting caller would otherwise leave as zombies.
+    void reap_helpers() const {
+        for (const Process& helper : helpers_) helper.reap();
+    }
+
+private:
+    Container& container() { return *container_; }
+    void save() { container().folder().write_record(container().record()); }
+
+    StateFolder::Lock claim() {
+        auto [folder, lock] = StateFolder::claim(settings_.root, options_.id);
+        try {
+            container::Cgroup cgroup =
+                container::Cgroup::locate({options_.id, spec_.cgroups_path, settings_.systemd_cgroup,
+                                           settings_.rootless.value_or(container::is_rootless())},
+                                          cgroup::systemd_driver());
+            Record record{.id = options_.id,
+                          .bundle = bundle_,
+                          .rootfs = spec_.root,
+                          .created = format_time(wall_time()),
+                          .annotations = spec_.annotations,
+                          .new_keyring = options_.new_keyring,
+                          .executor = executor_->to_json(),
+                          .cgroup = cgroup.to_json(),
+                          .boot_id = current_boot_id(),
+                          .creator = ProcessMark::of(::getpid())};
+            folder.write_record(record);  // Before anything exists that `delete` would have to find.
+            container_ = std::make_unique<Container>(std::move(folder), std::move(record), std::move(cgroup),
+                                                     std::move(executor_));
+        } catch (...) {
+            folder.remove();
+            throw;
+        }
+        return std::move(lock);
+    }
+
+    void launch() {
+        Record& record = container().record_;
+        const executor::Subject subject = container().subject();
+        container().folder().write_config(config_);
+        phases::end("state");
+        subject.cgroup.create(resources_);
+        record.cgroup = subject.cgroup.to_json();
+        phases::end("cgroup");
+        exit_file_ = executor::create_exit_file(subject.folder);
+        const Fd start_listener = listen_at(subject.folder, StateFolder::start_socket);
+        // Hooks with relative paths, and some that read config.json, expect this.
+        check(::chdir(bundle_.c_str()), "enter", bundle_);
+
+        const executor::Creation creation{.config = config_,
+                                          .no_pivot = options_.no_pivot,
+                                          .start_listener = start_listener,
+                                          .exit_file = exit_file_,
+                                          .on_first_process =
+                                              [&](const Process& first) {
+                                                  first_ = first.share();
+                                                  record.process = ProcessMark::of(first.pid());
+                                              },
+                                          .on_helper =
+                                              [&](const Process& helper) {
+                                                  helpers_.push_back(helper.share());
+                                                  record.helpers.push_back(ProcessMark::of(helper.pid()));
+                                              },
+                                          .on_mounted = [&] { return run_runtime_hooks(); }};
+        const int descriptors = 3 + options_.handover.preserved_descriptors;
+        pending_ = container().executor().create(
+            subject, {spec_, seccomp_, options_.new_keyring, descriptors}, creation);
+        phases::end("set-up");
+    }
+
+    std::string run_runtime_hooks() {
+        phases::end("mounts");
+        container().cgroup_.settle();
+        const Record& record = container().record();
+        std::string state =
+            oci::State{record.id, oci::Status::creating, first_.pid(), bundle_, record.annotations}
+                .to_json()
+                .dump();
+        const oci::Hooks& hooks = spec_.hooks;
+        if (!hooks.prestart.empty() || !hooks.create_runtime.empty()) save();
+        container::run_hooks(hooks.prestart, state);
+        container::run_hooks(hooks.create_runtime, state);
+        phases::end("hooks");
+        return state;
+    }
+
+    void undo() noexcept {
+        try {
+            container().remove();
+            if (first_.pid() != 0) first_.reap();
+            reap_helpers();
+        } catch (const std::exception& error) {
+            log::warning(format("clean up: {}", error.what()));
+        }
+    }
+
+    const Settings& settings_;
+    const CreateOptions& options_;
+    std::string bundle_;
+    Json config_;
+    oci::Spec spec_;
+    oci::Resources resources_;
+    container::SeccompFilter seccomp_;
+    std::unique_ptr<executor::Executor> executor_;
+
+    std::unique_ptr<Container> container_;
+    Fd exit_file_;
+    Process first_;
+    std::vector<Process> helpers_;
+    executor::Pending pending_;
+};
+
+namespace {
+
+// A start that fails leaves no container behind, as in runc.
+void start_or_destroy(Container& container) {
+    try {
+        container.start();
+    } catch (...) {
+        container.destroy(true);
+        throw;
+    }
+}
+
+void create_detached(const Settings& settings, const CreateOptions& options, bool start) {
+    Creator creator(settings, options);
+    const auto create = [&](bool with_watcher) {
+        Container& container = creator.create([&] {
+            if (with_watcher) spawn_watcher(creator.process(), creator.exit_file());
+        });
+        if (start) start_or_destroy(container);
+    };
+    const bool caller_reaps = !options.handover.pid_file.empty();
+    if (!creator.needs_keeper() || caller_reaps || kernel_keeps_exit_status())
+        return create(creator.needs_keeper());
+
+    Child parent = spawn({}, [&](Channel& caller) {
+        create(false);
+        stay_as_parent(creator.process(), creator.exit_file(), caller);
+        return 0;
+    });
+    parent.channel.receive<Done>();
+}
+
+}  // namespace
+
+void create_container(const Settings& settings, const CreateOptions& options) {
+    create_detached(settings, options, false);
+}
+
+int run_container(const Settings& settings, const CreateOptions& options, bool keep) {
+    if (options.handover.detach) {
+        create_detached(settings, options, true);
+        return 0;
+    }
+    Creator creator(settings, options);
+    const bool records_exit = creator.needs_keeper();
+    std::optional<Foreground> foreground;
+    Container& container = creator.create([&] { foreground.emplace(creator.take_terminal()); });
+    const Fd exit_file = executor::open_exit_file(container.folder().fd());
+    if (!records_exit) creator.close_exit_file();
+    start_or_destroy(container);
+
+    const int status = foreground.value().attend(creator.process());
+    phases::end("workload");
+    foreground.reset();
+    if (records_exit) executor::write_exit_record(creator.exit_file(), {status});
+    if (const auto exit = executor::await_exit_record(exit_file)) container.report_loss(*exit);
+    if (keep) return status;
+    try {
+        container.destroy(true);
+    } catch (const NoSuchContainer&) {
+        // Somebody else deleted it, which is why it stopped.
+    }
+    creator.reap_helpers();
+    return status;
+}
+
+}  // namespace runcell::runtime

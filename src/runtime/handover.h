@@ -1,0 +1,29 @@
+// What the runtime passes to its caller, and to a process at the gate, as the process begins.
+#pragma once
+
+#include <string>
+
+#include "base/channel.h"
+#include "oci/seccomp.h"
+#include "oci/state.h"
+
+namespace runcell::runtime {
+
+// How the caller of create, run or exec wants the process.
+struct Handover {
+    bool detach = false;
+    std::string console_socket;
+    std::string pid_file;
+    int preserved_descriptors = 0;
+
+    // Refuses a combination that cannot work, before anything is started.
+    void check(bool terminal) const;
+
+    void send_terminal(const Fd& master) const;
+    void write_pid_file(pid_t pid) const;
+};
+
+// Lets the process `pid` run its command, and returns once it does.
+void open_gate(Channel& gate, const oci::State& state, pid_t pid, const oci::SeccompListener& listener);
+
+}  // namespace runcell::runtime

@@ -1,0 +1,65 @@
+#include "runtime/keeper.h"
+
+#include <sys/ioctl.h>
+#include <sys/utsname.h>
+#include <unistd.h>
+
+#include <cstring>
+
+#include "base/background.h"
+#include "base/process_status.h"
+#include "executor/exit_record.h"
+
+namespace runcell::runtime {
+namespace {
+
+// The kernel's pidfd_info, which older headers lack.
+std::optional<int> status_of_reaped(const Process& process) {
+    constexpr std::uint64_t has_exit = 1 << 3;
+    struct {
+        std::uint64_t mask = has_exit;
+        std::uint64_t cgroup = 0;
+        std::uint32_t ids[11] = {};
+        std::int32_t wait_status = 0;
+    } info;
+    if (::ioctl(process.pidfd().get(), _IOWR(0xFF, 11, info), &info) < 0 || (info.mask & has_exit) == 0)
+        return std::nullopt;
+    return shell_status(info.wait_status);
+}
+
+std::optional<int> status_of_ended(const Process& process) {
+    const std::optional<ProcessStatus> zombie = read_process_status(process.pid());
+    // If it can still be signalled, it had not been reaped, and the pid was still its.
+    if (zombie && process.signal(0)) return shell_status(zombie->wait_status);
+    return status_of_reaped(process);
+}
+
+}  // namespace
+
+bool kernel_keeps_exit_status() {
+    utsname names{};
+    check(::uname(&names), "read the kernel's version");
+    return ::strverscmp(names.release, "6.15") >= 0;
+}
+
+void spawn_watcher(const Process& container, const Fd& exit_file) {
+    spawn({}, Channel(), [&] {
+        go_into_background("runcell-keeper", {container.pidfd().get(), exit_file.get()});
+        container.wait_for_exit();
+        if (const std::optional<int> status = status_of_ended(container))
+            executor::write_exit_record(exit_file, {*status});
+        return 0;
+    });
+}
+
+void stay_as_parent(const Process& container, const Fd& exit_file, const Channel& caller) {
+    go_into_background("runcell-keeper", {container.pidfd().get(), exit_file.get(), caller.socket().get()});
+    try {
+        caller.send(Done{});
+    } catch (const ChannelBroken&) {
+        // The container exists all the same.
+    }
+    executor::write_exit_record(exit_file, {container.peek_status()});
+}
+
+}  // namespace runcell::runtime

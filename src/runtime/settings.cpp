@@ -1,0 +1,97 @@
+#include "runtime/settings.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <climits>
+#include <cstdlib>
+#include <functional>
+
+#include "base/error.h"
+#include "base/file.h"
+#include "base/path.h"
+#include "container/user_namespace.h"
+
+namespace runcell::runtime {
+namespace {
+
+using executor::vm::Accelerator;
+
+std::string variable(const char* name) {
+    const char* value = std::getenv(name);
+    return value != nullptr ? value : "";
+}
+
+// Beside the program in the build tree; under ../lib once installed.
+std::string firmware_folder() {
+    char program[PATH_MAX + 1] = {};
+    check(::readlink("/proc/self/exe", program, PATH_MAX), "find the program's own path");
+    const std::string beside = join_path(parent_path(program), "firmware");
+    const std::string installed = join_path(parent_path(program), "../lib/runcell");
+    return !exists(beside) && exists(installed) ? installed : beside;
+}
+
+std::string absolute(const Field& field) {
+    auto path = field.as<std::string>();
+    if (!path.starts_with('/')) field.reject("must be an absolute path");
+    return path;
+}
+
+unsigned in_range(const Field& field, unsigned least, unsigned most) {
+    const auto number = field.as<unsigned>();
+    if (number < least || number > most) field.reject(format("expected a number from {} to {}", least, most));
+    return number;
+}
+
+}  // namespace
+
+void apply_setting(Settings& settings, std::string_view key, const Field& value) {
+    static constexpr Named<ExecutorKind> executors[] = {{"vm", ExecutorKind::vm},
+                                                        {"host", ExecutorKind::host}};
+    static constexpr Named<std::optional<Accelerator>> accelerators[] = {
+        {"auto", std::nullopt}, {"kvm", Accelerator::kvm}, {"software", Accelerator::software}};
+    static constexpr Named<bool> boots[] = {{"auto", false}, {"cold", true}};
+    constexpr unsigned most_mib = 1 << 20;
+
+    executor::vm::VmSettings& vm = settings.vm;
+    const Named<std::function<void()>> keys[] = {
+        {"executor", [&] { settings.executor = value.one_of(executors, "executor"); }},
+        {"accel", [&] { vm.accelerator = value.one_of(accelerators, "accelerator"); }},
+        {"boot", [&] { vm.cold_boot = value.one_of(boots, "way to boot"); }},
+        {"cache", [&] { vm.cache = absolute(value); }},
+        {"kernel", [&] { vm.kernel = absolute(value); }},
+        {"initrd", [&] { vm.initrd = absolute(value); }},
+        {"memoryMiB", [&] { vm.memory_mib = in_range(value, 128, most_mib); }},
+        {"cpus", [&] { vm.cpus = in_range(value, 1, 64); }},
+        {"maxMemoryMiB", [&] { vm.max_memory_mib = in_range(value, 128, most_mib); }},
+        {"maxCpus", [&] { vm.max_cpus = in_range(value, 1, 64); }},
+        {"guestTimeoutSeconds", [&] { vm.guest_timeout = std::chrono::seconds(in_range(value, 1, 86400)); }},
+    };
+    const auto* known =
+        std::ranges::find_if(keys, [&](const auto& entry) { return equal_ignoring_case(entry.name, key); });
+    if (known == std::end(keys)) value.reject("unknown key; the keys are " + join(names_of(keys), ", "));
+    if (value) known->value();
+}
+
+Settings default_settings() {
+    Settings settings{.root = "/run/runcell"};
+    settings.vm.cache = "/var/cache/runcell";
+    if (container::is_rootless()) {
+        const std::string runtime_folder = variable("XDG_RUNTIME_DIR");
+        const std::string cache_folder = variable("XDG_CACHE_HOME");
+        const std::string home = variable("HOME");
+        if (!runtime_folder.empty()) settings.root = runtime_folder + "/runcell";
+        if (!home.empty()) settings.vm.cache = home + "/.cache/runcell";
+        if (!cache_folder.empty()) settings.vm.cache = cache_folder + "/runcell";
+    }
+    const std::string firmware = firmware_folder();
+    settings.vm.kernel = firmware + "/vmlinux";
+    settings.vm.initrd = firmware + "/initrd";
+    return settings;
+}
+
+void apply_settings(Settings& settings, const Field& document) {
+    for (const auto& [key, value] : document.members()) apply_setting(settings, key, value);
+}
+
+}  // namespace runcell::runtime
