@@ -1,0 +1,30 @@
+# shellcheck shell=bash
+# Makes what every test copies. The program is copied too, to where any user can run it.
+
+# make_bundle_fixture USER_ID: for root if that is empty.
+make_bundle_fixture() {
+    local bundle=$FIXTURES/bundle$1
+    mkdir -p "$bundle"/{data,rootfs/{bin,etc,tmp}} "$FIXTURES/cache$1"
+    chmod 1777 "$bundle/data" "$bundle/rootfs/tmp"
+    cp "$(command -v busybox)" "$bundle/rootfs/bin/"
+    chroot "$bundle/rootfs" /bin/busybox --install -s /bin
+    "$FIXTURES/bin/runcell" spec --bundle "$FIXTURES" ${1:+--rootless}
+    jq --argjson id "${1:-0}" '.process.terminal = false | .root.readonly = false
+        | .mounts += [{destination: "/data", type: "bind", source: "data", options: ["rbind"]}]
+        | (.linux | (.uidMappings, .gidMappings) | arrays | .[].hostID) = $id' "$FIXTURES/config.json" >"$bundle/config.json"
+    rm "$FIXTURES/config.json"
+    chown -R "${1:-0}:${1:-0}" "$bundle" "$FIXTURES/cache$1"
+}
+
+setup_suite() {
+    local build=${BASH_SOURCE[0]%/*}/../build
+    FIXTURES=$(mktemp -d)
+    export FIXTURES
+    chmod 755 "$FIXTURES"
+    mkdir -p "$FIXTURES"/{bundles,bin/firmware}
+    cp -d "$build"/runcell{,-host} "$FIXTURES/bin/"
+    cp "$build"/firmware/{vmlinux,initrd} "$FIXTURES/bin/firmware/"
+    find "$build/test" -maxdepth 1 -type f ! -name 'unit*' -exec cp -t "$FIXTURES/bin" {} +
+    make_bundle_fixture "${ROOTLESS:+54321}"
+    [[ -z ${ROOTLESS:-} || -z ${RUNCELL_IN_LAB:-} ]] || chmod 666 /dev/kvm
+}
