@@ -75,7 +75,7 @@ Guest::~Guest() {
 Reply Guest::send_raw(std::string request, std::size_t room) {
     std::string reply(room, '?');
     const std::size_t size = server.serve(cut(request), cut(reply));
-    if (size == 0) return {.error = -1};
+    if (size == 0) return {.error = Reply::none};
     const auto header = Reply{0, reply}.as<fuse_out_header>();
     EXPECT_EQ(header.len, size);
     EXPECT_LE(size, room);

@@ -26,6 +26,8 @@ inline std::string text(const std::string& value) {
 }
 
 struct Reply {
+    static constexpr int none = -1;  // As an error: the server did not answer.
+
     int error = 0;
     std::string body;
 
