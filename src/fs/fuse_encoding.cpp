@@ -10,9 +10,9 @@ namespace {
 // Without FUSE_WRITEBACK_CACHE, a write is on the host when it returns.
 constexpr std::uint64_t wanted_features =
     FUSE_ASYNC_READ | FUSE_POSIX_LOCKS | FUSE_ATOMIC_O_TRUNC | FUSE_BIG_WRITES | FUSE_DONT_MASK |
-    FUSE_FLOCK_LOCKS | FUSE_AUTO_INVAL_DATA | FUSE_DO_READDIRPLUS | FUSE_READDIRPLUS_AUTO |
-    FUSE_PARALLEL_DIROPS | FUSE_POSIX_ACL | FUSE_MAX_PAGES | FUSE_CACHE_SYMLINKS | FUSE_SUBMOUNTS |
-    FUSE_HANDLE_KILLPRIV_V2 | FUSE_SETXATTR_EXT | FUSE_INIT_EXT | abi::direct_io_allow_mmap;
+    FUSE_FLOCK_LOCKS | FUSE_AUTO_INVAL_DATA | FUSE_DO_READDIRPLUS | FUSE_PARALLEL_DIROPS | FUSE_POSIX_ACL |
+    FUSE_MAX_PAGES | FUSE_CACHE_SYMLINKS | FUSE_SUBMOUNTS | FUSE_HANDLE_KILLPRIV_V2 | FUSE_SETXATTR_EXT |
+    FUSE_INIT_EXT | abi::direct_io_allow_mmap;
 
 // These settle the layout of requests, so the decoder knows only one of each.
 constexpr std::uint32_t required_features = FUSE_SETXATTR_EXT | FUSE_INIT_EXT;
@@ -114,11 +114,9 @@ abi::StatxOut to_statx_wire(const Attributes& attributes) {
     };
 }
 
-fuse_open_out to_wire(const Opened& opened, bool is_folder) {
-    const bool cached = opened.cache != Opened::Cache::bypass;
+fuse_open_out to_wire(const Opened& opened) {
     fuse_open_out out{.fh = static_cast<std::uint64_t>(opened.handle)};
-    if (is_folder && cached) out.open_flags |= FOPEN_CACHE_DIR;
-    if (!is_folder && !cached) out.open_flags |= FOPEN_DIRECT_IO;
+    if (opened.cache == Opened::Cache::bypass) out.open_flags |= FOPEN_DIRECT_IO;
     if (opened.cache == Opened::Cache::keep) out.open_flags |= FOPEN_KEEP_CACHE;
     if (!opened.wants_flush) out.open_flags |= FOPEN_NOFLUSH;
     return out;

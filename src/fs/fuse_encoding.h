@@ -13,7 +13,7 @@ fuse_init_out negotiate(const fuse_init_in& offer);
 fuse_entry_out to_wire(const Entry& entry);
 fuse_attr_out to_wire(const Attributes& attributes);
 abi::StatxOut to_statx_wire(const Attributes& attributes);
-fuse_open_out to_wire(const Opened& opened, bool is_folder);
+fuse_open_out to_wire(const Opened& opened);
 fuse_statfs_out to_wire(const struct statfs& usage);
 fuse_lk_out to_wire(const RangeLock& lock);
 

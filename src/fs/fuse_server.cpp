@@ -76,7 +76,7 @@ private:
         case FUSE_CREATE:
         case FUSE_TMPFILE:         return create();
         case FUSE_OPEN:            return open();
-        case FUSE_OPENDIR:         return out_.put(to_wire(files_.open_folder(node()), true));
+        case FUSE_OPENDIR:         return answer(files_.open_folder(node()));
         case FUSE_FLUSH:           return flush();
         case FUSE_RELEASE:
         case FUSE_RELEASEDIR:      return files_.release(Handle{in_.take<fuse_release_in>().fh});
@@ -194,13 +194,13 @@ private:
         const Creation file = creation(S_IFREG | (in.mode & ALLPERMS), in.umask);
         const Created created = files_.create(node(), name, file, static_cast<int>(in.flags));
         answer(created.entry);
-        out_.put(to_wire(created.opened, false));
+        answer(created.opened);
     }
 
     void open() {
         const auto in = in_.take<fuse_open_in>();
         const OpenOptions options{static_cast<int>(in.flags), (in.open_flags & FUSE_OPEN_KILL_SUIDGID) != 0};
-        out_.put(to_wire(files_.open(node(), options), false));
+        answer(files_.open(node(), options));
     }
 
     void flush() {

@@ -22,6 +22,13 @@ Backing backing_of(const Fd& file) {
     struct statfs usage {};
     check(::fstatfs(file.get(), &usage), "identify a file system");
     switch (static_cast<std::uint32_t>(usage.f_type)) {
+    case BTRFS_SUPER_MAGIC:
+    case EXT4_SUPER_MAGIC:
+    case F2FS_SUPER_MAGIC:
+    case TMPFS_MAGIC:
+    case XFS_SUPER_MAGIC:
+    case 0x2fc12fc1:  // ZFS
+        return Backing::local;
     case OVERLAYFS_SUPER_MAGIC:
         return Backing::overlay;
     case AAFS_MAGIC:
@@ -52,7 +59,7 @@ Backing backing_of(const Fd& file) {
     case 0x6e667364:  // nfsd
         return Backing::sealed;
     default:
-        return Backing::plain;
+        return Backing::other;
     }
 }
 

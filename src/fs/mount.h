@@ -15,6 +15,7 @@ namespace runcell::fs {
 struct Export {
     Descriptor root;
     Authority authority;
+    std::uint64_t nodes_made = 0;
     unsigned calls_in_progress = 0;  // Those that use its descriptors without holding the lock.
 };
 
@@ -29,8 +30,9 @@ private:
 };
 
 enum class Backing {
-    plain,
+    local,
     overlay,
+    other,   // Perhaps across a network, where a failed write is reported only by close.
     sealed,  // A window on the host's kernel, such as proc. It shows as empty and is never entered.
 };
 

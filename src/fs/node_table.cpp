@@ -12,6 +12,9 @@ namespace {
 
 constexpr unsigned wanted_fields = STATX_BASIC_STATS | STATX_BTIME | STATX_MNT_ID;
 
+// The first nodes of an export include what the guest mounts on, and it drops a mount whose node changes.
+constexpr std::uint64_t lasting_nodes = 512;
+
 Identity identity_of(const Export* tree, const struct statx& status) {
     return {tree, status.stx_mnt_id, makedev(status.stx_dev_major, status.stx_dev_minor), status.stx_ino};
 }
@@ -29,7 +32,7 @@ std::size_t alias_of(const Node& folder, const Name& name, const struct statx& s
 // A copy-up changes the time of birth, but keeps the time when a symlink was written.
 std::int64_t birth_of(const Mount& mount, const struct statx& status) {
     if (S_ISLNK(status.stx_mode)) return in_nanoseconds(status.stx_mtime);
-    const bool reliable = mount.backing == Backing::plain && (status.stx_mask & STATX_BTIME) != 0;
+    const bool reliable = mount.backing != Backing::overlay && (status.stx_mask & STATX_BTIME) != 0;
     return reliable ? in_nanoseconds(status.stx_btime) : 0;
 }
 
@@ -178,6 +181,7 @@ Node& NodeTable::add(Node& folder, const Identity& identity, std::shared_ptr<Mou
     node.identity = identity;
     node.type = status.stx_mode & S_IFMT;
     node.birth = birth_of(*mount, status);
+    node.lasting = mount->tree->nodes_made++ < std::min(lasting_nodes, limit_ / 8);
     node.mount = std::move(mount);
     node.parent = &folder;
     node.references = 1;
@@ -236,13 +240,15 @@ void NodeTable::drop_export(const Export& tree) {
     std::erase_if(nodes_, [&](const auto& item) { return item.second.identity.tree == &tree; });
 }
 
-// The guest need never forget a node, so a full table forgets for it: the idlest leaves go, files
-// before folders. A guest that comes back to one gets ESTALE and looks its path up again.
+// The guest need never forget a node, so a full table forgets for it: the idlest leaves go. A guest
+// that comes back to one gets ESTALE and looks its path up again. That cannot help a working folder, a
+// socket or a FIFO, so those kinds go last.
 void NodeTable::shed(const Node& keep) {
     std::vector<std::tuple<bool, std::uint64_t, NodeId>> idle;
     for (const auto& [id, node] : nodes_) {
-        if (node.children > 0 || is_open(node) || node.is_mount_root() || &node == &keep) continue;
-        idle.emplace_back(node.type == S_IFDIR, node.last_use, id);
+        if (node.children > 0 || node.lasting || is_open(node) || node.is_mount_root() || &node == &keep)
+            continue;
+        idle.emplace_back(node.type != S_IFREG && node.type != S_IFLNK, node.last_use, id);
     }
     if (idle.empty()) refuse(ENFILE);
     std::sort(idle.begin(), idle.end());

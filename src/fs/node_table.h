@@ -37,6 +37,8 @@ struct Node {
     NodeId id;
     Identity identity;
     mode_t type = 0;
+    bool set_id = false;     // As the guest last heard.
+    bool lasting = false;    // Never shed.
     std::int64_t birth = 0;  // Gives away an inode number that went to another file.
     std::shared_ptr<Mount> mount;
 
@@ -47,6 +49,7 @@ struct Node {
     std::uint64_t references = 0;
     std::size_t children = 0;
     std::vector<Descriptor> open_files;
+    std::weak_ptr<const Fd> shared_reader;  // One of those, which further readers may use too.
 
     DescriptorBudget::Slot path;  // O_PATH.
     std::uint64_t last_use = 0;

@@ -86,6 +86,7 @@ void Passthrough::reset() {
 
 Attributes Passthrough::describe(Node& node, struct statx status) {
     if (node.sealed()) return describe_sealed(node);
+    node.set_id = (status.stx_mode & (S_ISUID | S_ISGID)) != 0;
     node.changed = in_nanoseconds(status.stx_ctime);
     const dev_t device = makedev(status.stx_dev_major, status.stx_dev_minor);
     status.stx_ino = node.mount->numbers->translate(device, status.stx_ino);

@@ -83,6 +83,7 @@ private:
         Node* node;
         Descriptor file;  // Null if the node is sealed.
         bool writable;
+        bool cached;
         FolderCursor cursor;
     };
 
@@ -112,9 +113,11 @@ private:
     void clear_set_id(const Node& node, const Fd& file, bool asked);
 
     Descriptor reopen(const Fd& file, int flags);
-    void require_room_for_handle() const;
+    Descriptor open_contents(Node& node, int flags);
+    void require_room_for_descriptor() const;
     Opened add_handle(Node& node, Descriptor file, int flags);
     OpenFile& open_file(Handle handle);
+    void stop_sharing(OpenFile& open);
     OpenFile& host_file(Handle handle);
     OpenFile& file_to_write(Handle handle, bool asked_to_clear_set_id);
     void close(Handle handle);

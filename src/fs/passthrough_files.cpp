@@ -14,9 +14,16 @@ namespace {
 // Two changes within one tick of the host's clock may leave the same ctime.
 constexpr std::chrono::nanoseconds clock_tick = std::chrono::milliseconds(20);
 
-// The guest itself notices a new size or mtime. This also catches a change that kept both.
-Opened::Cache cache_policy(Node& node) {
-    if (!node.mount->cached) return Opened::Cache::bypass;
+constexpr std::size_t handle_limit = 1 << 17;
+
+Opened::Cache cache_policy(Node& node, int flags) {
+    // A fresh listing brings every entry's attributes with it; a cached one costs a request for each.
+    if (!node.mount->cached || node.type == S_IFDIR) return Opened::Cache::bypass;
+    // What is written is dropped from the cache as soon as the guest sees the new mtime, so a writer
+    // is spared the copy. Only a cached write, though, tells the guest that it cleared a set-id bit.
+    if ((flags & O_ACCMODE) == O_WRONLY && !node.set_id) return Opened::Cache::bypass;
+
+    // The guest itself notices a new size or mtime. This also catches a change that kept both.
     const bool unchanged = node.cached_version == node.changed;
     node.cached_version = node.changed < (wall_time() - clock_tick).count() ? node.changed : -1;
     return unchanged ? Opened::Cache::keep : Opened::Cache::refill;
@@ -62,30 +69,47 @@ Descriptor Passthrough::reopen(const Fd& file, int flags) {
     return budget_.open(own_descriptors_, own_name(file).c_str(), flags);
 }
 
-void Passthrough::require_room_for_handle() const {
-    if (!budget_.can_hold_another() || handles_.size() >= budget_.limit()) refuse(ENFILE);
+void Passthrough::require_room_for_descriptor() const {
+    if (!budget_.can_hold_another()) refuse(ENFILE);
+}
+
+// Every process keeps its program and libraries open, so readers of the root share a descriptor.
+Descriptor Passthrough::open_contents(Node& node, int flags) {
+    const bool shares = flags == O_RDONLY && node.mount->cached;
+    if (Descriptor reader = shares ? node.shared_reader.lock() : nullptr) return reader;
+    require_room_for_descriptor();
+    Descriptor file = reopen(*nodes_.descriptor(node), flags);
+    if (shares) node.shared_reader = file;
+    return file;
+}
+
+void Passthrough::stop_sharing(OpenFile& open) {
+    Node& node = *open.node;
+    if (open.file != node.shared_reader.lock()) return;
+    if (!budget_.can_hold_another()) refuse(ENOLCK);
+    const Descriptor own = reopen(*open.file, O_RDONLY);
+    *std::ranges::find(node.open_files, open.file) = own;
+    open.file = own;
 }
 
 Opened Passthrough::add_handle(Node& node, Descriptor file, int flags) {
+    if (handles_.size() >= handle_limit) refuse(ENFILE);
     const Handle handle{++last_handle_};
     const bool writable = (flags & O_ACCMODE) != O_RDONLY;
+    const Opened::Cache cache = cache_policy(node, flags);
     node.open_files.push_back(file);
-    handles_.emplace(handle, OpenFile{&node, std::move(file), writable});
-    // A flush reports late write errors and ends a process's locks. Programs and libraries, which
-    // are most of what is opened, have neither.
-    const bool wants_flush = writable || !node.mount->cached || locks_.any_on(node.id);
-    return {handle, cache_policy(node), wants_flush};
+    handles_.emplace(handle, OpenFile{&node, std::move(file), writable, cache != Opened::Cache::bypass});
+    return {handle, cache, writable && node.mount->backing == Backing::other};
 }
 
 Opened Passthrough::open(NodeId id, const OpenOptions& options) {
     const Lock lock(mutex_);
     Node& node = nodes_.get(id);
     if (node.type != S_IFREG) refuse(node.type == S_IFDIR ? EISDIR : EPERM);
-    require_room_for_handle();
     const int flags = options.flags & (O_ACCMODE | O_TRUNC);
     if (node.sealed() && flags == O_RDONLY) return add_handle(node, nullptr, flags);
 
-    Descriptor file = reopen(*nodes_.descriptor(node), flags);
+    Descriptor file = open_contents(node, flags);
     if ((flags & O_TRUNC) != 0) clear_set_id(node, *file, options.clear_set_id);
     return add_handle(node, std::move(file), flags);
 }
@@ -94,9 +118,8 @@ Opened Passthrough::open_folder(NodeId id) {
     const Lock lock(mutex_);
     Node& node = nodes_.get(id);
     if (node.type != S_IFDIR) refuse(ENOTDIR);
-    require_room_for_handle();
     if (node.sealed()) return add_handle(node, nullptr, O_RDONLY);
-    return add_handle(node, reopen(*nodes_.descriptor(node), O_RDONLY | O_DIRECTORY), O_RDONLY);
+    return add_handle(node, open_contents(node, O_RDONLY | O_DIRECTORY), O_RDONLY);
 }
 
 Passthrough::OpenFile& Passthrough::open_file(Handle handle) {
@@ -156,7 +179,7 @@ std::size_t Passthrough::write(Handle handle, std::int64_t offset, Buffers from,
     // The host finds the end of the file, since others may be appending too.
     int flags = options.append ? RWF_APPEND : 0;
     // After a write through its cache, the guest asks for the sync itself.
-    if (options.sync_data && !open.node->mount->cached) flags |= options.sync_all ? RWF_SYNC : RWF_DSYNC;
+    if (options.sync_data && !open.cached) flags |= options.sync_all ? RWF_SYNC : RWF_DSYNC;
     const Unlocked file(*this, lock, *open.node, open.file);
     const int count = static_cast<int>(from.size());
     return check(uninterrupted([&] { return ::pwritev2(file.fd(), from.data(), count, offset, flags); }),
@@ -214,7 +237,10 @@ void Passthrough::sync_mount(NodeId id) {
 bool Passthrough::try_lock_file(Handle handle, short type) {
     const Lock lock(mutex_);
     const int operation = type == F_WRLCK ? LOCK_EX : type == F_RDLCK ? LOCK_SH : LOCK_UN;
-    const int result = ::flock(host_file(handle).file->get(), operation | LOCK_NB);
+    OpenFile& open = open_file(handle);
+    if (!open.file) refuse(ENOLCK);
+    stop_sharing(open);
+    const int result = ::flock(open.file->get(), operation | LOCK_NB);
     if (result < 0 && errno == EWOULDBLOCK) return false;
     check(result, "lock a file");
     return true;

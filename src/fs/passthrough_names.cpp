@@ -72,7 +72,7 @@ Created Passthrough::create(NodeId folder, const std::optional<Name>& name, cons
     Node& node = nodes_.get(folder);
     const Descriptor parent = nodes_.descriptor(node);
     const mode_t mode = permitted_mode(node, *parent, creation) & ALLPERMS;
-    require_room_for_handle();
+    require_room_for_descriptor();
 
     Descriptor file;
     try {

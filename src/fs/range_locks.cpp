@@ -41,6 +41,11 @@ std::vector<RangeLock> after(const std::vector<RangeLock>& held, const RangeLock
 // overlayfs, and keep the host from running it.
 bool RangeLocks::try_lock(const File& file, LockOwner owner, const RangeLock& lock) {
     if (lock.type == F_WRLCK && !file.writable) refuse(EBADF);
+    // This is how the guest tells of a close.
+    if (lock.type == F_UNLCK && lock.first == 0 && lock.last == INT64_MAX) {
+        release(file.node, owner);
+        return true;
+    }
     auto found = holders_.find({file.node, owner});
     if (found == holders_.end()) {
         if (lock.type == F_UNLCK) return true;
@@ -49,6 +54,7 @@ bool RangeLocks::try_lock(const File& file, LockOwner owner, const RangeLock& lo
     }
 
     Holder& holder = found->second;
+    holder.handle = file.handle;
     if (lock.type == F_WRLCK && !holder.writable) {
         Holder successor{file.reopen(O_RDWR), holder.handle, true};
         for (const RangeLock& range : holder.shared) {
@@ -71,11 +77,6 @@ RangeLock RangeLocks::find_conflict(NodeId node, const Fd& file, LockOwner owner
     struct flock other = to_host(lock);
     check(::fcntl(asking.get(), F_OFD_GETLK, &other), "test a lock");
     return {other.l_type, other.l_start, other.l_len == 0 ? INT64_MAX : other.l_start + (other.l_len - 1)};
-}
-
-bool RangeLocks::any_on(NodeId node) const {
-    const auto first = holders_.lower_bound({node, LockOwner{}});
-    return first != holders_.end() && first->first.first == node;
 }
 
 void RangeLocks::release(NodeId node, LockOwner owner) {

@@ -23,9 +23,8 @@ public:
     bool try_lock(const File& file, LockOwner owner, const RangeLock& lock);
     RangeLock find_conflict(NodeId node, const Fd& file, LockOwner owner, const RangeLock& lock) const;
 
-    bool any_on(NodeId node) const;
     void release(NodeId node, LockOwner owner);
-    void release(NodeId node, Handle handle);  // The locks of each owner that began with this handle.
+    void release(NodeId node, Handle handle);  // The locks of each owner that last used this handle.
 
 private:
     struct Holder {

@@ -13,7 +13,8 @@ FsDevice::FsDevice(fs::FuseServer& server, std::function<void()> confine_thread)
 }
 
 Description FsDevice::describe() const {
-    return {.type = VIRTIO_ID_FS, .queues = 2};
+    // The guest fits each transfer in one queue, page by page, and the largest has 256 pages and its headers.
+    return {.type = VIRTIO_ID_FS, .queues = 2, .queue_size = 512};
 }
 
 void FsDevice::activate(const Activation& activation) {

@@ -169,7 +169,10 @@ TEST_F(HostileGuest, OpenFilesAndLocksAreBounded) {
 
 TEST_F(HostileGuest, NodesThatAreNeverForgottenAreShed) {
     Guest guest(tree, {.nodes = 50});
+    const std::uint64_t mount_point = guest.make_node(guest.root, "masked", S_IFREG).node();
+    for (const char* name : {"a", "b", "c", "e", "f"}) guest.make_node(guest.root, name, S_IFREG);
     const std::uint64_t folder = guest.make_folder(guest.root, "d").node();
+    const std::uint64_t socket = guest.make_node(guest.root, "socket", S_IFSOCK).node();
     const std::uint64_t first = guest.make_node(guest.root, "first", S_IFREG).node();
     const File open = guest.create(guest.root, "open");
     for (int index = 0; index < 200; ++index) {
@@ -177,8 +180,9 @@ TEST_F(HostileGuest, NodesThatAreNeverForgottenAreShed) {
     }
     EXPECT_EQ(guest.get_attributes(first).error, ESTALE);
     EXPECT_EQ(guest.get_attributes(guest.walk("first")).error, 0);
-    EXPECT_EQ(guest.get_attributes(folder).error, 0);
-    EXPECT_EQ(guest.get_attributes(open.node).error, 0);
+    for (const std::uint64_t kept : {mount_point, folder, socket, open.node}) {
+        EXPECT_EQ(guest.get_attributes(kept).error, 0);
+    }
 }
 
 // Small numbers and short names, so that many of the messages get past the decoder.
@@ -357,7 +361,7 @@ TEST_F(Mounts, NothingInABindIsCachedAndAFullDiskIsReported) {
                       0);
         }
         const File hosts = guest.open(guest.walk("hosts"));
-        EXPECT_EQ(hosts.open_flags, FOPEN_DIRECT_IO);
+        EXPECT_EQ(hosts.open_flags, FOPEN_DIRECT_IO | FOPEN_NOFLUSH);
         EXPECT_EQ(guest.attributes(hosts.node).flags, 0);
         EXPECT_NE(guest.attributes(hosts.node).ino, host_status(in_tree("hosts")).st_ino);
         EXPECT_EQ(guest.write(hosts, "more", {.offset = 4096}), ENOSPC);

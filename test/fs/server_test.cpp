@@ -92,6 +92,25 @@ TEST_F(FileServer, AProgramThatHasNotChangedStaysCachedAndNeedsNoFlush) {
     EXPECT_EQ(guest.open(node, O_RDONLY).open_flags, FOPEN_KEEP_CACHE | FOPEN_NOFLUSH);
 }
 
+TEST_F(FileServer, AWriterBypassesTheCacheUnlessItWouldClearASetIdBit) {
+    tree.write("f", "");
+    EXPECT_TRUE(guest.open(guest.walk("f"), O_WRONLY).open_flags & FOPEN_DIRECT_IO);
+    EXPECT_FALSE(guest.open(guest.walk("f"), O_RDWR).open_flags & FOPEN_DIRECT_IO);
+    ASSERT_EQ(::chmod((tree / "f").c_str(), 04755), 0);
+    EXPECT_FALSE(guest.open(guest.walk("f"), O_WRONLY).open_flags & FOPEN_DIRECT_IO);
+}
+
+TEST_F(FileServer, ReadersShareADescriptorButNotALock) {
+    tree.write("library", "code");
+    std::vector<File> readers(500);
+    for (File& reader : readers) reader = guest.open(guest.walk("library"), O_RDONLY);
+    EXPECT_EQ(lock(readers[0], 1, F_WRLCK, 0, INT64_MAX, FUSE_LK_FLOCK), 0);
+    EXPECT_EQ(lock(readers[1], 2, F_WRLCK, 0, INT64_MAX, FUSE_LK_FLOCK), EAGAIN);
+    guest.release(readers[0]);
+    EXPECT_TRUE(host_can_flock("library"));
+    EXPECT_EQ(guest.read(readers.back()).body, "code");
+}
+
 TEST_F(FileServer, ListsALongFolderAcrossReplies) {
     for (int index = 0; index < 300; ++index) tree.write(format("file-{}", index), "");
     EXPECT_EQ(guest.list(guest.root), list_folder(tree.open()));
@@ -286,6 +305,23 @@ TEST_F(FileServer, AReadersLocksSurviveItsFirstWriteLock) {
     EXPECT_FALSE(host_can_lock("f", 3));
     EXPECT_TRUE(host_can_lock("f", 4));
     EXPECT_FALSE(host_can_lock("f", 6));
+}
+
+TEST_F(FileServer, ALockOutlivesTheOpenFileOfAnEarlierOne) {
+    const File earlier = guest.create(guest.root, "f");
+    EXPECT_EQ(lock(earlier, 1, F_WRLCK, 0, 0), 0);
+    EXPECT_EQ(lock(earlier, 1, F_UNLCK, 0, 0), 0);
+    EXPECT_EQ(lock(guest.open(earlier.node), 1, F_WRLCK, 0, 0), 0);
+    guest.release(earlier);
+    EXPECT_FALSE(host_can_lock("f"));
+}
+
+TEST_F(FileServer, UnlockingAWholeFileFreesTheOwnersDescriptor) {
+    const File file = guest.create(guest.root, "f");
+    for (std::uint64_t owner = 0; owner < 200; ++owner) {
+        ASSERT_EQ(lock(file, owner, F_WRLCK), 0);
+        ASSERT_EQ(lock(file, owner, F_UNLCK), 0);
+    }
 }
 
 TEST_F(FileServer, LocksEndWithTheirOpenFile) {
