@@ -1,0 +1,202 @@
+#!/usr/bin/env bats
+# Files: the root and bind mounts behave as a disk does. test/programs/files_* hold the finer checks.
+# shellcheck disable=SC2016 # The scripts are for the container's shell.
+
+load helpers
+
+LIKE_DOCKER=$(with_capabilities CHOWN DAC_OVERRIDE FOWNER FSETID MKNOD NET_RAW SETFCAP SETGID SETUID)
+LIKE_DOCKER+=' | .process.noNewPrivileges = false | del(.process.capabilities.ambient)'
+
+# add_bind SOURCE DESTINATION
+add_bind() {
+    edit_config --arg source "$PWD/$1" --arg destination "$2" \
+        '.mounts += [{$source, $destination, type: "bind", options: ["rbind"]}]'
+}
+
+# mount_disk FOLDER: a small ext4 in FOLDER.image.
+mount_disk() {
+    truncate --size 16M "$1.image"
+    mkfs.ext4 -q -b 4096 -O ^has_journal -E lazy_itable_init=0 -e continue "$1.image"
+    mkdir -p "$1"
+    mount -o loop "$1.image" "$1" || skip "this host has no loop device or no ext4"
+}
+
+on_host() { "$FIXTURES/bin/files_locks" "$@"; }
+
+@test "owners, permissions, attributes, links and renames follow a disk's rules" {
+    add_program files_rules
+    workload 'files_rules /tmp /data' "$LIKE_DOCKER"
+    run -0 runcell run "$ID"
+    same "$(stat -c '%u:%g %a' {rootfs/tmp,data}/{owners/file,groups/team/folder})" \
+        "1000:1001 640" "1000:1002 2755" "1000:1001 640" "1000:1002 2755"
+}
+
+@test "mappings, unnamed files, holes and appends keep a file's contents straight" {
+    add_program files_data
+    workload 'files_data check /tmp /data'
+    run -0 runcell run "$ID"
+    same "$(cut -c -4 {rootfs/tmp,data}/mappings/file)" 'pc!.' 'pc!.'
+    cmp {rootfs/tmp,data}/mixed-access/file
+}
+
+@test "locks follow the usual rules among a container's processes" {
+    add_program files_locks
+    workload 'files_locks check /tmp /data'
+    run -0 runcell run "$ID"
+}
+
+@test "locks hold against the host and another container, and a waiter gets them when their holder dies" {
+    add_program files_locks
+    touch data/file
+    mkdir data/folder
+    local locks=("flock data/file" "posix data/file" "flock data/folder") lock
+    workload 'for lock in "flock data/file" "posix data/file" "flock data/folder"; do
+        files_locks hold $lock &
+    done; wait'
+    launch "$ID"
+    eventually has_got 3 "$ID"
+    for lock in "${locks[@]}"; do
+        # shellcheck disable=SC2086 # It is two words.
+        same "$(on_host try $lock)" busy
+    done
+
+    # These waits must leave the container free to use its files.
+    workload 'files_locks hold flock data/file & files_locks hold posix data/file &
+        files_locks give-up flock data/file; files_locks give-up posix data/file
+        echo unstalled >data/note; cat data/note; wait'
+    launch "$ID-waiter"
+    eventually has_printed unstalled "$ID-waiter"
+    same "$(cat "$ID-waiter.out")" interrupted interrupted unstalled
+
+    runcell kill "$ID" KILL
+    eventually has_got 2 "$ID-waiter"
+    runcell delete --force "$ID-waiter"
+    same "$(on_host try flock data/file && on_host try posix data/file)" got got
+}
+
+has_got() { [[ $(grep -c got "$2.out") == "$1" ]]; }
+
+@test "the host's locks hold against a container" {
+    add_program files_locks
+    touch data/file rootfs/file
+    workload 'files_locks try flock file; files_locks try posix data/file; files_locks try flock data/file'
+    mkfifo answer
+    "$FIXTURES/bin/files_locks" hold posix data/file >answer 3>&- &
+    local holder=$!
+    read -r <answer
+    run flock rootfs/file "${RUNCELL[@]}" run "$ID"
+    kill "$holder"
+    same "$output" busy busy got
+}
+
+@test "every kind of sync reaches the disk, and a broken or full disk is reported" {
+    add_program files_data
+    local ways=(fsync fdatasync msync O_SYNC O_DSYNC syncfs) way
+    mount_disk broken
+    for way in "${ways[@]}"; do head -c 4096 /dev/zero | tee "data/$way" >"broken/$way"; done
+    sync --file-system broken
+    # From here on, writes succeed in the host's cache and fail on the way to the disk.
+    truncate --size 0 broken.image
+    losetup --set-capacity "$(findmnt --noheadings --output SOURCE broken)"
+    mkdir full
+    mount -t tmpfs -o size=8k tmpfs full
+    add_bind broken /broken
+    add_bind full /full
+
+    workload 'for way in '"${ways[*]}"'; do
+        echo $way $(files_data sync $way /data/$way) $(files_data sync $way /broken/$way)
+    done; dd if=/dev/zero of=/full/file bs=4096 count=3 2>&1 | head -1; df /full | awk "/full/ { print \$2, \$4 }"'
+    run -0 runcell run "$ID"
+    umount broken
+    same "$output" "${ways[@]/%/ synced EIO}" "dd: error writing '/full/file': No space left on device" "8 0"
+}
+
+@test "the host's changes show at once in a bind mount, and soon in the root" {
+    echo old | tee {data,rootfs}/{same-size,removed,replaced,grown} single
+    add_bind single /single
+    workload 'exec 4<data/grown; cat - <&4 >/dev/null
+        look() { cat $1/same-size $1/removed $1/replaced $1/made 2>/dev/null | xargs; ls $1 | grep -c made; }
+        look data; look .; cat single; echo ready; read go
+        look data; cat - single <&4
+        until [ "$(look . | xargs)" = "new new new 1" ]; do sleep 0.1; done'
+    mkfifo input
+    runcell run "$ID" <>input &>"$ID.out" 3>&- &
+    eventually has_printed ready
+    for tree in data rootfs; do
+        touch --reference $tree/same-size stamp
+        echo new | tee $tree/{same-size,draft,made}
+        touch --reference stamp $tree/same-size
+        mv $tree/draft $tree/replaced
+        rm $tree/removed
+    done
+    echo more >>data/grown
+    echo rewritten >single
+    echo go >input
+    eventually has_printed rewritten
+    timeout 120 tail --pid $! --follow /dev/null --sleep-interval 0.05
+    same "$(cat "$ID.out")" "old old old" 0 "old old old" 0 old ready "new new new" 1 more rewritten
+}
+
+@test "files of different host file systems never share a device and inode number" {
+    local layer
+    for layer in one two data/three data/four; do
+        mkdir $layer
+        mount -t tmpfs tmpfs $layer
+        touch "$layer/${layer#*/}"
+    done
+    mkdir layers
+    mount -t overlay -o xino=off,lowerdir=one:two overlay layers
+    same "$(stat -c %i one/one)" "$(stat -c %i two/two)"
+    add_bind layers /layers
+    add_bind data/three/three /three
+    add_bind two/two /two
+    workload 'stat -c %d:%i /layers/* /data/*/* | sort -u | wc -l; stat -c %d:%i /two /three | sort -u | wc -l'
+    run -0 runcell run "$ID"
+    same "$output" 4 2
+}
+
+@test "a tree and its readers need few descriptors" {
+    mkdir -p {data,rootfs/tree}/{1..10}
+    touch {data,rootfs/tree}/{1..10}/{1..40}
+    workload 'find /data /tree -type f | xargs cat && find /data /tree -type f | wc -l
+        for fd in $(seq 10 199); do eval "exec $fd</bin/busybox"; done; echo opened' 'del(.process.rlimits)'
+    [[ $WAY == host ]] || RUNCELL=(prlimit --nofile=128 "${RUNCELL[@]}")
+    run -0 runcell run "$ID"
+    same "$output" 800 opened
+}
+
+@test "git, sqlite and dpkg work on an overlayfs root" {
+    use_debian_root
+    mkdir -p package/DEBIAN package/usr/bin
+    printf '%s\n' "Package: greeter" "Version: 1" "Architecture: all" "Maintainer: runcell" \
+        "Description: prints a greeting" >package/DEBIAN/control
+    install -m 4755 <(printf '#!/bin/sh\necho greetings\n') package/usr/bin/greeter
+    ln package/usr/bin/{greeter,twin}
+    dpkg-deb --root-owner-group -Znone --build package data/greeter.deb
+    workload 'set -e
+        dpkg -i /data/greeter.deb >/dev/null; twin; stat -c "%a %h" /usr/bin/greeter
+
+        git init -q /repository; cd /repository; cp /etc/passwd .; git add .
+        git -c user.name=runcell -c user.email=runcell@localhost commit -qm first
+        git clone -q . /data/clone; echo >>passwd; git status --short
+
+        for database in /database /data/database; do
+            sqlite3 $database "pragma journal_mode = wal; create table t (n)" >/dev/null
+            add="insert into t select value from generate_series(1, 500)"
+            sqlite3 -cmd ".timeout 100000" $database "$add" & sqlite3 -cmd ".timeout 100000" $database "$add"
+            wait $!
+        done
+
+        # These come from the lower layer.
+        exec 4</etc/issue; echo copied-up >/etc/issue; cat <&4; rm -r /etc/skel; test ! -e /etc/skel' "$LIKE_DOCKER"
+    run -0 runcell run "$ID"
+    same "$output" greetings "4755 2" " M passwd" copied-up
+
+    in_root() { chroot debian "$@"; }
+    cp -r data debian/copy
+    in_root git -C /copy/clone fsck --strict
+    same "$(in_root dpkg --verify greeter)" ""
+    for database in /database /copy/database; do
+        same "$(in_root sqlite3 $database 'pragma integrity_check; select count(*) from t')" ok 1000
+    done
+}
