@@ -1,6 +1,5 @@
 #include "oci/process.h"
 
-#include <linux/ioprio.h>
 #include <linux/sched.h>
 #include <sys/capability.h>
 
@@ -110,9 +109,9 @@ Scheduler parse_scheduler(const Field& field) {
 }
 
 IoPriority parse_io_priority(const Field& field) {
-    static constexpr Named<int> classes[] = {{"IOPRIO_CLASS_RT", IOPRIO_CLASS_RT},
-                                             {"IOPRIO_CLASS_BE", IOPRIO_CLASS_BE},
-                                             {"IOPRIO_CLASS_IDLE", IOPRIO_CLASS_IDLE}};
+    // Some releases of <linux/ioprio.h> are not valid C++.
+    static constexpr Named<int> classes[] = {
+        {"IOPRIO_CLASS_RT", 1}, {"IOPRIO_CLASS_BE", 2}, {"IOPRIO_CLASS_IDLE", 3}};
     return {field["class"].one_of(classes, "class"), in_range(field["priority"], 0, 7)};
 }
 

@@ -1,6 +1,5 @@
 #include "container/scheduling.h"
 
-#include <linux/ioprio.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -50,8 +49,9 @@ void apply_priorities(const oci::Process& process) {
         check(::syscall(SYS_sched_setattr, 0, &attributes, 0), "process.scheduler: set it");
     }
     if (const auto& wanted = process.io_priority) {
-        const int value = wanted->scheduling_class << IOPRIO_CLASS_SHIFT | wanted->level;
-        check(::syscall(SYS_ioprio_set, IOPRIO_WHO_PROCESS, 0, value), "process.ioPriority: set it");
+        constexpr int class_shift = 13, who_process = 1;  // From <linux/ioprio.h>, which is not always C++.
+        const int value = wanted->scheduling_class << class_shift | wanted->level;
+        check(::syscall(SYS_ioprio_set, who_process, 0, value), "process.ioPriority: set it");
     }
 }
 
