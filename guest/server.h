@@ -40,6 +40,8 @@ private:
     Fd listener_;
     EventLoop::Watch listener_watch_;
     std::map<int, Caller> callers_;  // Those whose request has yet to come, by descriptor.
+    std::optional<Berth> spare_berth_{0};
+    unsigned berths_made_ = 1;
     std::map<std::string, Tenant> tenants_;
     std::map<protocol::ProcessId, Task> tasks_;
     protocol::ProcessId last_task_ = 0;

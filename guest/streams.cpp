@@ -46,9 +46,9 @@ void Streams::attach(std::size_t index, Fd connection) {
     End& end = ends_.at(index);
     const Fd ours = std::move(end.fd);
     const auto notify = [this] {
- const auto done = on_relay_done;
- done();
- };
+        const auto done = on_relay_done;
+        done();
+    };
     if (end.stream.input && !finished_)
         inputs_.emplace_back(loop_, duplicate(connection.get()), duplicate(ours.get()), notify);
     if (end.stream.output) outputs_.emplace_back(loop_, duplicate(ours.get()), std::move(connection), notify);

@@ -6,7 +6,6 @@
 
 #include "base/file.h"
 #include "base/process_status.h"
-#include "container/devices.h"
 #include "container/init.h"
 #include "container/workload.h"
 #include "guest/system.h"
@@ -32,18 +31,17 @@ std::string read_if_alive(pid_t pid, std::string_view name) {
 
 }  // namespace
 
-Tenant::Tenant(EventLoop& loop, const protocol::CreateContainer& request)
+Tenant::Tenant(EventLoop& loop, Berth berth, const protocol::CreateContainer& request)
     : keyring_(request.new_keyring ? request.id : ""),
       spec_(protocol::guest_spec(oci::parse_spec(Json::parse(request.config), "/"), export_path(request.id))),
       seccomp_(request.seccomp),
-      cgroup_(container::Cgroup::locate(
-          {.container_id = request.id, .path = "/container-" + request.id.substr(0, 200)})) {
+      berth_(std::move(berth)) {
     phases::end("config");
     spec_.hostname = request.hostname;
     spec_.domainname = request.domainname;
-    cgroup_.create(container::with_standard_device_rules(spec_.resources));
-    memory_events_ = open_file(cgroup_.hierarchies().at(0).path + "/memory.events", O_RDONLY);
-    memory_watch_ = loop.watch(memory_events_, EPOLLPRI | EPOLLET, [this](std::uint32_t) { look_for_oom(); });
+    berth_.limit(spec_.resources);
+    memory_watch_ =
+        loop.watch(berth_.memory_events, EPOLLPRI | EPOLLET, [this](std::uint32_t) { look_for_oom(); });
     phases::end("cgroup");
 }
 
@@ -55,7 +53,7 @@ Child Tenant::spawn_first(const std::vector<int>& descriptors) {
                                        .descriptors = descriptors,
                                        .owns_console = true,
                                        .start_hooks = spec_.hooks.start_container};
-    container::Init init(spec_, cgroup_, {}, [&](Channel& parent, Fd proc) {
+    container::Init init(spec_, berth_.cgroup, {}, [&](Channel& parent, Fd proc) {
         return container::become_workload(workload, parent, std::move(proc));
     });
     init.wait_for_mounts();
@@ -68,7 +66,7 @@ Child Tenant::spawn_first(const std::vector<int>& descriptors) {
 Child Tenant::spawn_further(const oci::Process& process, const std::vector<std::string>& cgroups,
                             const std::vector<int>& descriptors) {
     const container::Workload workload{process, seccomp_, spec_.personality, keyring_, descriptors};
-    container::Cgroup cgroup = cgroup_.below(cgroups);
+    container::Cgroup cgroup = berth_.cgroup.below(cgroups);
     return container::join_container(first_, cgroup, process, [&](Channel& parent, Fd proc) {
         return container::become_workload(workload, parent, std::move(proc));
     });
@@ -76,20 +74,20 @@ Child Tenant::spawn_further(const oci::Process& process, const std::vector<std::
 
 void Tenant::signal(int number, bool all) const {
     if (all) {
-        cgroup_.signal_all(number);
+        berth_.cgroup.signal_all(number);
     } else {
         first_.signal(number);
     }
 }
 
 void Tenant::update(const oci::Resources& resources) const {
-    cgroup_.update(protocol::guest_resources(resources));
+    berth_.cgroup.update(protocol::guest_resources(resources));
 }
 
 std::vector<protocol::ProcessEntry> Tenant::processes() const {
     constexpr std::size_t command_limit = 200;
     std::vector<protocol::ProcessEntry> entries;
-    const std::vector<pid_t> pids = cgroup_.pids();
+    const std::vector<pid_t> pids = berth_.cgroup.pids();
     const auto inner_pid = [](pid_t pid) {
         return static_cast<pid_t>(last_number(read_if_alive(pid, "status"), "\nNSpid:"));
     };
@@ -108,7 +106,7 @@ std::vector<protocol::ProcessEntry> Tenant::processes() const {
 }
 
 void Tenant::look_for_oom() {
-    const std::uint64_t kills = cgroup_.oom_kills();
+    const std::uint64_t kills = berth_.cgroup.oom_kills();
     if (kills > std::exchange(oom_kills_, kills)) on_out_of_memory();
 }
 

@@ -6,7 +6,7 @@
 
 #include "base/event_loop.h"
 #include "base/process.h"
-#include "container/cgroup/cgroup.h"
+#include "guest/berth.h"
 #include "oci/spec.h"
 #include "protocol/messages.h"
 
@@ -15,7 +15,7 @@ namespace runcell::guest {
 // One of the containers in this guest.
 class Tenant {
 public:
-    Tenant(EventLoop& loop, const protocol::CreateContainer& request);
+    Tenant(EventLoop& loop, Berth berth, const protocol::CreateContainer& request);
 
     const oci::Spec& spec() const { return spec_; }
 
@@ -26,7 +26,7 @@ public:
 
     void signal(int number, bool all) const;
     void update(const oci::Resources& resources) const;
-    Json stats() const { return cgroup_.stats(); }
+    Json stats() const { return berth_.cgroup.stats(); }
     std::vector<protocol::ProcessEntry> processes() const;
 
     // Runs on_out_of_memory if the kernel has killed a process since the last look.
@@ -37,9 +37,8 @@ private:
     std::string keyring_;
     oci::Spec spec_;
     container::SeccompFilter seccomp_;
-    container::Cgroup cgroup_;
+    Berth berth_;
     Process first_;
-    Fd memory_events_;
     EventLoop::Watch memory_watch_;
     std::uint64_t oom_kills_ = 0;
 };

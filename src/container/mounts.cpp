@@ -158,7 +158,8 @@ void mount_all(const std::vector<Mount>& mounts, const MountContext& context) {
 
 void seal_dev(const std::vector<Mount>& mounts, const Root& root) {
     for (const Mount& mount : mounts) {
-        const bool deferred = mount.destination == "/dev" && mount.type == "tmpfs" && mount.kind == Mount::Kind::file_system;
+        const bool deferred =
+            mount.destination == "/dev" && mount.type == "tmpfs" && mount.kind == Mount::Kind::file_system;
         if (deferred && (mount.flags.set & MS_RDONLY) != 0)
             change_mount_flags(root.open("/dev"), {MS_RDONLY});
     }

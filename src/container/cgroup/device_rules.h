@@ -11,6 +11,8 @@ struct DeviceRange {
     char type = 'c';
     std::optional<std::uint32_t> major, minor;  // Any, if absent.
     unsigned access = 0;                        // BPF_DEVCG_ACC_* bits.
+
+    bool operator==(const DeviceRange&) const = default;
 };
 
 std::string access_letters(unsigned access);
@@ -19,10 +21,14 @@ struct DevicePolicy {
     struct Rule {
         bool allow = false;
         DeviceRange range;
+
+        bool operator==(const Rule&) const = default;
     };
 
     bool allow_by_default = false;
     std::vector<Rule> rules;  // Those after the last rule that covers everything.
+
+    bool operator==(const DevicePolicy&) const = default;
 };
 
 DevicePolicy device_policy(const std::vector<oci::DeviceRule>& rules);

@@ -11,13 +11,13 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "base/error.h"
 #include "base/file.h"
 #include "container/identity.h"
 #include "container/mount_calls.h"
 #include "container/user_namespace.h"
 #include "executor/vm/allow_list.h"
 #include "fs/system_calls.h"
-#include "base/error.h"
 
 namespace runcell::executor::vm {
 namespace {

@@ -188,8 +188,10 @@ Child spawn_monitor(const MonitorPlan& plan, const Fd& state_folder, container::
             // A guest's write must fail, not end the monitor.
             for (const int number : {SIGPIPE, SIGXFSZ}) std::signal(number, SIG_IGN);
             ::umask(0);
-            Monitor(plan, fault, to_holder.first)
-                .run(Channel(duplicate(creator.socket().get())), listener, plan.process.apparmor_profile);
+            Monitor running(plan, fault, to_holder.first);
+            running.run(Channel(duplicate(creator.socket().get())), listener, plan.process.apparmor_profile);
+            // The kernel takes it apart quicker than destructors would. QEMU, though, must be waited for.
+            if (plan.accelerator == Accelerator::kvm) ::_exit(0);
             return 0;
         } catch (const std::exception& error) {
             write_all(fault.get(), error.what());

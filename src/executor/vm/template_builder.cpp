@@ -21,7 +21,7 @@ using namespace std::chrono;
 // Returns what went wrong with the guest, if anything did.
 std::string boot_and_save(const VmSettings& settings, const VmSize& size, const Fd& file) {
     EventLoop loop;
-    Devices devices(loop, Fd(), 0);
+    Devices devices(loop, Fd(), 64);  // It will open nothing.
     std::string fault;
     vmm::kvm::Machine machine(
         devices.in_machine(settings, size, [&](const std::string& reason) { fault = reason; }), loop);
