@@ -1,19 +1,20 @@
 # make                   build/runcell and its firmware
 # make demo              run a command in a microVM
 # make check             run every test
+# make bench             measure it against its peers
 # make lint | format     check, or apply, the code style
 # make generic-firmware  an untrimmed kernel, for comparison
 #
-# demo, check and lint install the packages that they lack. Nothing else installs anything.
+# demo, check, bench and lint install the packages that they lack. Nothing else installs anything.
 
 MAKEFLAGS += --no-print-directory --no-builtin-rules $(if $(filter 0,$(MAKELEVEL)),-j$(shell nproc))
 .DELETE_ON_ERROR:
-.PHONY: all test-programs generic-firmware packages demo check lint format clean
+.PHONY: all test-programs generic-firmware packages demo check bench lint format clean
 
 all: build/runcell build/runcell-host build/firmware/vmlinux build/firmware/initrd
 
 # These goals must work before configure can, so they reach the build through a second make.
-UNCONFIGURED := packages demo check lint format clean
+UNCONFIGURED := packages demo check bench lint format clean
 ifneq ($(filter-out $(UNCONFIGURED),$(or $(MAKECMDGOALS),all)),)
 include build/config.mk
 endif
@@ -32,7 +33,8 @@ objects = $(patsubst %.cpp,build/obj/%.o,$(1))
 LIBRARY := $(filter-out src/cli/main.cpp,$(call sources,src oci))
 GUEST := $(call sources,guest)
 PROGRAMS := $(call sources,test/programs)
-UNIT := $(filter-out $(PROGRAMS),$(call sources,test))
+BENCH := $(call sources,test/bench)
+UNIT := $(filter-out $(PROGRAMS) $(BENCH),$(call sources,test))
 EVERYTHING := $(call sources,src oci guest test)
 
 LANGUAGE := -std=c++20 -Isrc -I. -DRUNCELL_VERSION='"$(VERSION)"'
@@ -91,13 +93,18 @@ build/test/unit-%: $$(call objects,$$(call sources,test/$$* test/support)) build
 	@mkdir -p $(@D)
 	@$(LINK) -o $@ $^ -lgtest_main -lgmock -lgtest $(STATIC_LIBRARIES)
 
+build/test/bench: $(call objects,$(BENCH)) build/libruncell.a
+	@mkdir -p $(@D)
+	@echo "  LINK  $@"
+	@$(LINK) -static -s -o $@ $^ $(STATIC_LIBRARIES)
+
 # Static, so that tests can copy them into any root.
 build/test/%: build/obj/test/programs/%.o build/libruncell.a
 	@mkdir -p $(@D)
 	@echo "  LINK  $@"
 	@$(LINK) -static -s -o $@ $^ $(STATIC_LIBRARIES)
 
-test-programs: build/test/unit $(patsubst test/programs/%.cpp,build/test/%,$(PROGRAMS))
+test-programs: build/test/unit build/test/bench $(patsubst test/programs/%.cpp,build/test/%,$(PROGRAMS))
 
 .SECONDARY: $(call objects,$(EVERYTHING))
 -include $(patsubst %.cpp,build/obj/%.d,$(EVERYTHING))
@@ -114,6 +121,11 @@ check:
 	@contrib/install-packages build run test
 	@$(MAKE) all test-programs
 	@test/run
+
+bench:
+	@contrib/install-packages build run test bench
+	@$(MAKE) all build/test/bench build/test/peer-init
+	@test/bench/run
 
 STYLED = $(shell find src oci guest test -name '*.cpp' -o -name '*.h' 2>/dev/null)
 SCRIPTS = $(shell grep -rlE '^#!/bin/(ba)?sh|^#!/usr/bin/env bats|^# shellcheck shell=' .ci bats contrib firmware test)

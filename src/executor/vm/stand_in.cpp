@@ -66,6 +66,8 @@ public:
         if (listener_) starter_ = Channel();
         plan_.streams.start_output();
         while (!exit_) step();
+        // A guest's connections can close before its monitor has learnt why, and written that down.
+        if (exit_->lost && plan_.export_socket >= 0) wait_readable({plan_.export_socket}, 10s);
         dismiss(plan_.oom_witness);
         dismiss(plan_.export_socket);
         return *exit_;

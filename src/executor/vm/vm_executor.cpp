@@ -66,7 +66,7 @@ public:
 
     std::string explain_loss(const Subject& subject) override {
         const std::string fault = read_fault(subject.folder);
-        return fault.empty() ? "the VM's monitor was killed" : fault;
+        return fault.empty() ? "the VM's monitor was killed, or its guest hung up" : fault;
     }
 
     void kill(const Subject& subject, const Process& first, int signal, bool all) override {

@@ -1,0 +1,87 @@
+#!/usr/bin/env bats
+# shellcheck disable=SC2016 # Scripts are for the container's shell.
+load helpers
+
+setup() {
+    only_on kvm
+    make_bundle
+    RUNCELL+=(--cache cache --log log)
+    workload 'echo ran' '.annotations["runcell.memory-mib"] = "128"'
+}
+
+builds() { grep -c "built the template" log; }
+
+runs() {
+    run -0 runcell "$@" run "$ID"
+    same "$output" ran
+}
+
+@test "ten racing creates build one private template, which later runs resume" {
+    local racers=()
+    for n in {1..10}; do
+        "${RUNCELL[@]}" run "$ID-$n" </dev/null &>"$n.out" &
+        racers+=($!)
+    done
+    for pid in "${racers[@]}"; do wait "$pid"; done
+    same "$(cat ./*.out | uniq -c | xargs)" "10 ran"
+    same "$(builds) $(grep -c monitor.restore= log)" "1 10"
+    same "$(stat --format %a cache/templates cache/templates/*)" 700 400
+}
+
+@test "--boot cold neither makes nor uses a template" {
+    runs --boot cold
+    [ ! -e cache/templates ]
+    grep -q monitor.boot= log
+}
+
+@test "clones share no randomness or boot id, and have the host's time" {
+    workload 'head -c 16 /dev/urandom | xxd -p; cat /proc/sys/kernel/random/boot_id; date +%s >/data/time'
+    runcell run "$ID" >values
+    sleep 3
+    before=$(date +%s)
+    for _ in 1 2 3; do runcell run "$ID" >>values; done
+    same "$(sort -u values | wc -l) $(builds)" "8 1"
+    (($(<data/time) >= before))
+}
+
+@test "a template that is damaged, cut short or stale is rebuilt" {
+    runs
+    template=$(echo cache/templates/*)
+    dd if=/dev/urandom of="$template" bs=1M seek=17 count=4 conv=notrunc status=none
+    runs
+    same "$(builds)" 2
+    truncate --size 100M "$template"
+    touch --date @1 "$template"
+    runs
+    same "$(builds)" 3
+    cp "$FIXTURES/bin/firmware/initrd" .
+    echo "{\"initrd\": \"$PWD/initrd\"}" >settings.json
+    runs --config settings.json
+    touch initrd
+    runs --config settings.json
+    same "$(builds)" 5
+}
+
+@test "a template whose hidden damage fails a guest is not used again" {
+    runs
+    template=$(echo cache/templates/*)
+    tr '\0' '\377' </dev/zero | dd of="$template" bs=1M seek=16 count=8 conv=notrunc iflag=fullblock status=none
+    touch --date @1 "$template"
+    run -1 runcell run "$ID"
+    runs
+}
+
+@test "the cache keeps at most eight templates, and drops the least recently used" {
+    mkdir -m 700 cache cache/templates
+    for n in {1..9}; do touch --date "@$n" "cache/templates/old$n"; done
+    runs
+    same "$(cd cache/templates && echo old*)" "old3 old4 old5 old6 old7 old8 old9"
+}
+
+@test "a cache that others could write to is not trusted" {
+    mkdir -p cache/templates
+    chmod 777 cache/templates
+    runs
+    grep -q 'level=warning.*booting without a template' log
+    same "$(ls cache/templates)" ""
+}

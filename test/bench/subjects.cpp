@@ -1,0 +1,214 @@
+#include "test/bench/subjects.h"
+
+#include "base/error.h"
+#include "base/field.h"
+#include "base/file.h"
+#include "oci/example.h"
+#include "vmm/kernel_arguments.h"
+
+namespace runcell::bench {
+namespace {
+
+constexpr const char* id = "bench";
+constexpr const char* log_file = "log.json";
+
+std::function<void(Json&)> with_memory(int mib) {
+    return [mib](Json& config) { config["annotations"]["runcell.memory-mib"] = std::to_string(mib); };
+}
+
+Subject printing(const Runtime& runtime, const std::string& name, const std::string& bundle) {
+    Subject subject = running(runtime, name, bundle);
+    subject.steps.front().metric.clear();
+    subject.markers = {{"ready", "ready"}};
+    return subject;
+}
+
+// runc and crun have no `wait`, so their container's pid is watched, as by an engine.
+Subject lifecycle(const Runtime& runtime, const std::string& bundle, bool has_wait) {
+    const std::string pid_file = absolute_path("pid");
+    return {.name = runtime.name + " lifecycle",
+            .steps = {{{runtime({"create", "--bundle", bundle, "--pid-file", pid_file, id})}},
+                      {{runtime({"start", id})}, "core"},
+                      has_wait ? Step{{runtime({"wait", id})}} : Step{.pid_file = pid_file},
+                      {{runtime({"delete", id})}, "overall"}},
+            .recover = [=] { runtime.remove(id); }};
+}
+
+Subject executing(const Runtime& runtime, const std::string& sleeper) {
+    run_or_throw(runtime({"run", "--detach", "--bundle", sleeper, runtime.name + "-host"}));
+    return {runtime.name + " exec", {{{runtime({"exec", runtime.name + "-host", "/bin/true"})}, "exit"}}};
+}
+
+Subject ten_at_once(const Runtime& runtime, const std::string& bundle) {
+    Subject subject{runtime.name + " ten at once", {{.metric = "exit"}}};
+    for (int copy = 0; copy < 10; ++copy)
+        subject.steps[0].commands.push_back(runtime({"run", "--bundle", bundle, format("copy{}", copy)}));
+    subject.recover = [=] {
+        for (int copy = 0; copy < 10; ++copy) runtime.remove(format("copy{}", copy));
+    };
+    return subject;
+}
+
+// Our kernel and its usual arguments, with peer-init in place of everything that makes a container.
+Subject qemu(const std::string& name, const std::string& options, const std::string& arguments) {
+    Command command = split(
+        "qemu-system-x86_64 -nodefaults -no-user-config -no-reboot -display none -serial stdio "
+        "-kernel firmware/vmlinux " +
+            options,
+        ' ');
+    command.insert(command.end(), {"-append", format("quiet {} {}", vmm::kernel_arguments, arguments)});
+    return {name, {{{command}, "exit"}}, {{"Restarting system"}}};
+}
+
+Subject qemu_with_virtiofsd(const std::string& name, const std::string& root, int mib, const std::string& cpu,
+                            const std::string& arguments) {
+    Subject subject = qemu(
+        name,
+        format("-M microvm,acpi=off,memory-backend=ram -accel tcg -cpu {} -m {}M "
+               "-object memory-backend-memfd,id=ram,size={}M,share=on -global virtio-mmio.force-legacy=false "
+               "-chardev socket,id=fs,path=fs.sock -device vhost-user-fs-device,chardev=fs,tag=root",
+               cpu, mib, mib),
+        "root=root rootfstype=virtiofs rw init=/peer-init " + arguments);
+    Command& command = subject.steps[0].commands[0];
+    command.insert(command.begin(), {"./with-virtiofsd", root, "fs.sock"});
+    return subject;
+}
+
+std::vector<Subject> start_group() {
+    const Runtime kvm = runcell_with({"--accel", "kvm"}), runc = peer("runc"), crun = peer("crun"),
+                  runsc = peer("runsc");
+    const std::string plain = make_bundle("true", {"/bin/true"});
+    const std::string echo = make_bundle("echo", {"/bin/echo", "ready"}, with_memory(2048));
+    const std::string sleeper = make_bundle("sleep", {"/bin/sleep", "1000000"});
+    return {running(kvm, "runcell", plain),
+            running(runc, "runc", plain),
+            running(crun, "crun", plain),
+            running(runsc, "runsc", plain),
+            printing(kvm, "runcell echo", echo),
+            printing(kvm, "runcell echo 128 MiB",
+                     make_bundle("small-echo", {"/bin/echo", "ready"}, with_memory(128))),
+            printing(runc, "runc echo", echo),
+            lifecycle(kvm, plain, true),
+            lifecycle(runc, plain, false),
+            lifecycle(runsc, plain, true),
+            executing(kvm, sleeper),
+            executing(runc, sleeper)};
+}
+
+std::vector<Subject> boot_group() {
+    const std::string small = make_bundle("small", {"/bin/true"}, with_memory(128));
+    Subject first = running(runcell_with({"--accel", "kvm", "--cache", "empty"}), "runcell first run", small);
+    first.prepare = [] { run_or_throw({"rm", "-rf", "empty"}); };
+    std::vector<Subject> subjects = {
+        running(runcell_with({"--accel", "kvm", "--boot", "cold"}), "runcell cold", small),
+        qemu("QEMU microvm", "-M microvm,acpi=off -accel kvm -cpu host -m 128M -initrd peer-initrd",
+             "rdinit=/peer-init -- /bin/true"),
+        first};
+    if (exists("firmware/vmlinux-generic")) {
+        replace_file("generic.json",
+                     Json::object({{"kernel", absolute_path("firmware/vmlinux-generic")}}).dump(),
+                     open_folder("."));
+        const Runtime generic =
+            runcell_with({"--accel", "kvm", "--boot", "cold", "--config", "generic.json"});
+        subjects.push_back(running(generic, "runcell cold generic", small));
+    }
+    return subjects;
+}
+
+std::vector<Subject> load_group() {
+    const Runtime kvm = runcell_with({"--accel", "kvm"}), runc = peer("runc");
+    const std::string plain = make_bundle("true", {"/bin/true"});
+    const std::string filtered = make_bundle("seccomp", {"/bin/true"}, [](Json& config) {
+        config["linux"]["seccomp"] = Json::load("seccomp.json");
+    });
+    return {running(kvm, "runcell seccomp", filtered), running(runc, "runc seccomp", filtered),
+            ten_at_once(kvm, plain), ten_at_once(runc, plain)};
+}
+
+std::vector<Subject> host_group() {
+    const std::string plain = make_bundle("true", {"/bin/true"});
+    return {running(runcell_with({"--executor", "host"}), "runcell host", plain),
+            running(peer("crun"), "crun", plain), running(peer("runc"), "runc", plain)};
+}
+
+std::vector<Subject> software_group() {
+    return {running(runcell_with({"--accel", "software"}), "runcell software",
+                    make_bundle("small", {"/bin/true"}, with_memory(128))),
+            qemu_with_virtiofsd("QEMU with virtiofsd", "busybox", 128, "max", "-- /bin/true")};
+}
+
+// Here the peer's processor and guest are set up as ours are, so that only the file server differs.
+std::vector<Subject> files_group() {
+    const std::string bundle = make_bundle("files", {"/bin/sh", "/file-work"}, [](Json& config) {
+        config["root"] = Json::object({{"path", absolute_path("debian")}});
+        with_memory(1024)(config);
+    });
+    std::vector<Subject> subjects = {
+        running(runcell_with({"--accel", "software"}), "runcell files", bundle),
+        qemu_with_virtiofsd("virtiofsd files", "debian", 1024, "max,erms=off,la57=off,mpx=off,svm=off",
+                            "init_on_alloc=1 noapictimer -- /bin/sh /file-work")};
+    for (Subject& subject : subjects) {
+        subject.steps[0].metric.clear();
+        subject.markers = {{"@begin"}};
+        for (const std::string work : {"untar", "walk", "git", "write", "read"})
+            subject.markers.push_back({'@' + work, work});
+        subject.prepare = [] { run_or_throw({"rm", "-rf", "debian/tree", "debian/written"}); };
+    }
+    return subjects;
+}
+
+}  // namespace
+
+Command Runtime::operator()(const Command& words) const {
+    Command whole = command;
+    whole.insert(whole.end(), words.begin(), words.end());
+    return whole;
+}
+
+void Runtime::remove(const std::string& container) const {
+    run_trial({.steps = {{{(*this)({"delete", "--force", container})}}}}, std::chrono::seconds(30));
+}
+
+Runtime runcell_with(const Command& flags) {
+    const Runtime base{"runcell",
+                       {"./runcell", "--root", "state-runcell", "--cache", "cache", "--log", log_file,
+                        "--log-format", "json"}};
+    return {base.name, base(flags)};
+}
+
+Runtime peer(const std::string& name) {
+    const Runtime base{name, {"./" + name, "--root", absolute_path("state-" + name)}};
+    // This runsc knows only version 1 of cgroups.
+    return {name, name == "runsc" ? base({"--platform=ptrace", "--network=none", "--ignore-cgroups"})
+                                  : base.command};
+}
+
+std::string make_bundle(const std::string& name, const Command& args,
+                        const std::function<void(Json&)>& edit) {
+    Json config = oci::example_config();
+    config["ociVersion"] = "1.0.2";  // Older peers refuse a later one.
+    config["process"]["args"] = args;
+    config["process"]["terminal"] = false;
+    config["root"]["path"] = absolute_path("busybox");
+    edit(config);
+    std::string bundle = absolute_path("bundles/" + name);
+    make_folders(bundle, 0755);
+    replace_file("config.json", config.pretty(), open_folder(bundle));
+    return bundle;
+}
+
+Subject running(const Runtime& runtime, const std::string& name, const std::string& bundle) {
+    return {.name = name,
+            .steps = {{{runtime({"run", "--bundle", bundle, id})}, "exit"}},
+            .log = runtime.name == "runcell" ? log_file : "",
+            .recover = [=] { runtime.remove(id); }};
+}
+
+std::vector<Subject> subjects_of(const std::string& group) {
+    static constexpr Named<std::vector<Subject> (*)()> groups[] = {
+        {"start", start_group}, {"boot", boot_group},         {"load", load_group},
+        {"host", host_group},   {"software", software_group}, {"files", files_group}};
+    return Field(Json(group)).one_of(groups, "group")();
+}
+
+}  // namespace runcell::bench

@@ -1,0 +1,32 @@
+// What is measured. Paths are in the folder that test/bench/stage fills, which is the working folder.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "test/bench/trial.h"
+
+namespace runcell::bench {
+
+struct Runtime {
+    std::string name;
+    Command command;  // With its global flags.
+
+    Command operator()(const Command& words) const;
+    void remove(const std::string& id) const;
+};
+
+Runtime runcell_with(const Command& flags);
+Runtime peer(const std::string& name);
+
+// runc's default config with this command, on the shared busybox root. Returns the bundle's path.
+std::string make_bundle(
+    const std::string& name, const Command& args, const std::function<void(Json&)>& edit = [](Json&) {});
+
+Subject running(const Runtime& runtime, const std::string& name, const std::string& bundle);
+
+// The subjects that share a group's rounds. Makes their bundles, and starts what they need.
+std::vector<Subject> subjects_of(const std::string& group);
+
+}  // namespace runcell::bench

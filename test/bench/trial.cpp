@@ -1,0 +1,138 @@
+#include "test/bench/trial.h"
+
+#include <spawn.h>
+#include <unistd.h>
+
+#include <csignal>
+
+#include "base/field.h"
+#include "base/file.h"
+#include "base/process.h"
+
+namespace runcell::bench {
+namespace {
+
+using namespace std::chrono;
+
+// Not base/process.h's fork, whose copy of this process would be charged to the subject.
+Process launch(const Command& command, const Fd& input, const Fd& output) {
+    posix_spawn_file_actions_t actions;
+    ::posix_spawn_file_actions_init(&actions);
+    for (int stream = 0; stream < 3; ++stream) {
+        ::posix_spawn_file_actions_adddup2(&actions, (stream == 0 ? input : output).get(), stream);
+    }
+    std::vector<char*> argv;
+    argv.reserve(command.size() + 1);
+    for (const std::string& word : command) argv.push_back(const_cast<char*>(word.c_str()));
+    argv.push_back(nullptr);
+    pid_t pid = 0;
+    const int error = ::posix_spawnp(&pid, argv[0], &actions, nullptr, argv.data(), environ);
+    ::posix_spawn_file_actions_destroy(&actions);
+    if (error != 0) throw SystemError(error, "run", command.front());
+    return Process::open(pid).value();
+}
+
+class Trial {
+public:
+    Trial(const Subject& subject, milliseconds limit) : subject_(subject), deadline_(launched_ + limit) {}
+    Trial(const Trial&) = delete;
+    Trial& operator=(const Trial&) = delete;
+
+    ~Trial() {
+        for (const Process& process : running_) process.signal(SIGKILL);
+    }
+
+    Json run() {
+        for (const Step& step : subject_.steps) {
+            for (const Command& command : step.commands)
+                running_.push_back(launch(command, input_.read, output_.write));
+            if (!step.pid_file.empty()) {
+                if (const auto orphan = Process::open(std::stoi(read_file(step.pid_file))))
+                    orphan->wait_for_exit();
+            }
+            for (; !running_.empty(); running_.pop_back()) await(running_.back());
+            if (!step.metric.empty()) times_[step.metric] = milliseconds_of(steady_clock::now() - launched_);
+        }
+        if (next_marker_ < subject_.markers.size()) {
+            fail("it never printed \"{}\": {}", subject_.markers[next_marker_].text, tail());
+        }
+        return times_;
+    }
+
+private:
+    void await(const Process& process) {
+        for (;;) {
+            const auto ready = wait_readable({output_.read.get(), process.pidfd().get()},
+                                             ceil<milliseconds>(deadline_ - steady_clock::now()));
+            if (!ready) fail("it did not end in time: {}", tail());
+            if (ready == 1) break;
+            read_output();
+        }
+        if (const int status = process.reap(); status != 0)
+            fail("it exited with status {}: {}", status, tail());
+    }
+
+    void read_output() {
+        char buffer[4096];
+        text_.append(buffer, read_some(output_.read.get(), buffer));
+        const auto now = steady_clock::now();
+        for (; next_marker_ < subject_.markers.size(); ++next_marker_) {
+            const Marker& marker = subject_.markers[next_marker_];
+            if (text_.find(marker.text) == std::string::npos) return;
+            if (!marker.metric.empty()) times_[marker.metric] = milliseconds_of(now - last_marker_);
+            last_marker_ = now;
+        }
+    }
+
+    std::string tail() const {
+        return printable(text_.substr(text_.size() - std::min<std::size_t>(text_.size(), 400)));
+    }
+
+    const Subject& subject_;
+    Pipe input_ = make_pipe(), output_ = make_pipe();
+    std::vector<Process> running_;
+    std::string text_;
+    std::size_t next_marker_ = 0;
+    Json times_ = Json::object();
+    steady_clock::time_point launched_ = steady_clock::now(), last_marker_ = launched_, deadline_;
+};
+
+void add_from_log(Json& sample, const std::string& log) {
+    constexpr std::string_view requests = "file requests served: ";
+    for (const std::string& line : split(read_file(log), '\n')) {
+        const auto message = Field(Json::parse(line))["msg"].as<std::string>();
+        if (message.starts_with(requests))
+            sample["counts"]["fuseRequests"] = Json::number(message.substr(requests.size()));
+        if (!message.starts_with("phases of run ")) continue;
+        for (const std::string& phase : split(message.substr(message.find(':') + 1), ' ')) {
+            const std::vector<std::string> sides = split(phase, '=');
+            const std::vector<std::string> span = split(sides.at(1), '+');
+            sample["phases"][sides[0]] = Json::array({Json::number(span.at(0)), Json::number(span.at(1))});
+        }
+    }
+}
+
+}  // namespace
+
+Json run_trial(const Subject& subject, milliseconds limit) {
+    Json sample = Json::object({{"subject", subject.name}});
+    try {
+        if (!subject.log.empty()) open_file(subject.log, O_WRONLY | O_CREAT | O_TRUNC, 0600);
+        sample["ms"] = Trial(subject, limit).run();
+        if (!subject.log.empty()) add_from_log(sample, subject.log);
+    } catch (const std::exception& error) {
+        subject.recover();
+        return Json::object({{"subject", subject.name}, {"failure", error.what()}});
+    }
+    return sample;
+}
+
+Json milliseconds_of(nanoseconds time) {
+    return Json::number(format("{:.3f}", duration<double, std::milli>(time).count()));
+}
+
+void run_or_throw(const Command& command) {
+    within(join(command, " "), [&] { return Trial({.steps = {{{command}}}}, 10min).run(); });
+}
+
+}  // namespace runcell::bench
