@@ -98,17 +98,21 @@ MonitorJail::MonitorJail(Accelerator accelerator)
 
 void MonitorJail::enter(const Fd& stand_in, int namespaces, const std::string& apparmor_profile) {
     const bool new_users = (namespaces & CLONE_NEWUSER) != 0;
-    if (new_users) check(::setns(stand_in.get(), CLONE_NEWUSER), "join the container's user namespace");
-    if (new_users || container::is_rootless()) check(::unshare(CLONE_NEWNS), "make a mount namespace");
+    // An ordinary user can mount only from inside. Root, once inside, could no longer reach the stand-in.
+    const int joined_first = new_users && ::geteuid() != 0 ? CLONE_NEWUSER : 0;
+    if (joined_first != 0)
+        check(::setns(stand_in.get(), joined_first), "join the container's user namespace");
+    if (joined_first != 0 || container::is_rootless())
+        check(::unshare(CLONE_NEWNS), "make a mount namespace");
     const Fd proc = open_file("/proc", O_PATH);
     // A mount of its own, from which ".." does not lead on to the rest of /proc.
     const Fd descriptors = container::clone_mount(open_file("self/fd", O_PATH, 0, proc.get()), false);
     check(::dup3(descriptors.get(), own_descriptors_, O_CLOEXEC), "keep a descriptor");
+
+    check(::setns(stand_in.get(), (namespaces & ~joined_first) | CLONE_NEWNS),
+          "join the container's namespaces");
     if (new_users) container::become_namespace_root();
     empty_root_ = make_empty_root();
-
-    check(::setns(stand_in.get(), (namespaces & ~CLONE_NEWUSER) | CLONE_NEWNS),
-          "join the container's namespaces");
     check(::fchdir(empty_root_.get()), "enter an empty root");
     check(::chroot("."), "enter an empty root");
     check(::fchdir(own_descriptors_), "enter /proc/self/fd");
