@@ -2,6 +2,10 @@
 
 #include <linux/seccomp.h>
 
+#include <algorithm>
+
+#include "base/format.h"
+
 namespace runcell::oci {
 namespace {
 
@@ -73,8 +77,16 @@ scmp_arg_cmp parse_condition(const Field& field) {
 }
 
 SyscallRule parse_rule(const Field& field) {
-    return {field["names"].list<std::string>(), parse_action(field["action"], field["errnoRet"]),
-            field["args"].list(parse_condition)};
+    SyscallRule rule{field["names"].list<std::string>(), parse_action(field["action"], field["errnoRet"]),
+                     field["args"].list(parse_condition)};
+    // Until the agent has the descriptor nobody can answer, and it is handed over, or its loss reported, with
+    // these.
+    for (const char* needed : {"sendmsg", "write"}) {
+        if (rule.action == SCMP_ACT_NOTIFY && std::ranges::count(rule.names, needed) > 0) {
+            field["action"].reject(format("SCMP_ACT_NOTIFY cannot be used for the {} syscall", needed));
+        }
+    }
+    return rule;
 }
 
 }  // namespace

@@ -1,5 +1,6 @@
 #include "oci/spec.h"
 
+#include <linux/mempolicy.h>
 #include <sched.h>
 #include <sys/personality.h>
 #include <sys/stat.h>
@@ -19,8 +20,9 @@ std::string parse_absolute_path(const Field& field) {
 }
 
 Hook parse_hook(const Field& field) {
-    Hook hook{field.path(), field["path"].as<std::string>(), field["args"].list<std::string>(),
-              field["env"].list<std::string>()};
+    Hook hook{.path = field["path"].as<std::string>(),
+              .args = field["args"].list<std::string>(),
+              .env = field["env"].list<std::string>()};
     if (hook.path.empty()) field["path"].reject("is empty");
     if (hook.args.empty()) hook.args = {hook.path};
     if (const auto seconds = field["timeout"].maybe<std::int32_t>()) {
@@ -31,9 +33,15 @@ Hook parse_hook(const Field& field) {
 }
 
 Hooks parse_hooks(const Field& field) {
-    return {field["prestart"].list(parse_hook),        field["createRuntime"].list(parse_hook),
-            field["createContainer"].list(parse_hook), field["startContainer"].list(parse_hook),
-            field["poststart"].list(parse_hook),       field["poststop"].list(parse_hook)};
+    const auto parse = [&](std::string_view kind) {
+        std::vector<Hook> hooks = field[kind].list(parse_hook);
+        for (std::size_t index = 0; index < hooks.size(); ++index) {
+            hooks[index].origin = format("{} hook #{}", kind, index);
+        }
+        return hooks;
+    };
+    return {parse("prestart"),       parse("createRuntime"), parse("createContainer"),
+            parse("startContainer"), parse("poststart"),     parse("poststop")};
 }
 
 Device parse_device(const Field& field) {
@@ -76,6 +84,29 @@ unsigned long parse_personality(const Field& field) {
     return field["domain"].one_of(domains, "domain");
 }
 
+MemoryPolicy parse_memory_policy(const Field& field) {
+    static constexpr Named<int> modes[] = {
+        {"MPOL_DEFAULT", MPOL_DEFAULT}, {"MPOL_PREFERRED", MPOL_PREFERRED},
+        {"MPOL_BIND", MPOL_BIND},       {"MPOL_INTERLEAVE", MPOL_INTERLEAVE},
+        {"MPOL_LOCAL", MPOL_LOCAL},     {"MPOL_PREFERRED_MANY", MPOL_PREFERRED_MANY},
+        {"MPOL_WEIGHTED_INTERLEAVE", 6}};  // Newer than Debian 12's headers.
+    static constexpr Named<int> flags[] = {{"MPOL_F_NUMA_BALANCING", MPOL_F_NUMA_BALANCING},
+                                           {"MPOL_F_RELATIVE_NODES", MPOL_F_RELATIVE_NODES},
+                                           {"MPOL_F_STATIC_NODES", MPOL_F_STATIC_NODES}};
+    MemoryPolicy policy;
+    policy.mode = within("invalid memory policy mode", [&] { return field["mode"].one_of(modes, "mode"); });
+    const auto nodes = field["nodes"].or_else<std::string>();
+    policy.nodes =
+        within("invalid memory policy node: " + field["nodes"].path(), [&] { return parse_cpu_list(nodes); });
+    if ((policy.mode == MPOL_DEFAULT || policy.mode == MPOL_LOCAL) && !policy.nodes.empty()) {
+        field["nodes"].reject(format("this mode requires 0 nodes but got {}", policy.nodes.size()));
+    }
+    for (const Field& flag : field["flags"].items()) {
+        policy.mode |= within("invalid memory policy flag", [&] { return flag.one_of(flags, "flag"); });
+    }
+    return policy;
+}
+
 void refuse_if_set(const Field& field) {
     const Json& value = field.json();
     if (!value.members().empty() || !value.items().empty() || !value.text().empty()) {
@@ -96,7 +127,7 @@ void parse_seccomp_section(Spec& spec, const Field& field) {
 }
 
 void parse_linux(Spec& spec, const Field& field) {
-    for (const char* unbuilt : {"intelRdt", "netDevices", "memoryPolicy"}) refuse_if_set(field[unbuilt]);
+    for (const char* unbuilt : {"intelRdt", "netDevices"}) refuse_if_set(field[unbuilt]);
     spec.namespaces = parse_namespaces(field);
     spec.devices = field["devices"].list(parse_device);
     for (const auto& [name, value] : field["sysctl"].members()) {
@@ -110,6 +141,7 @@ void parse_linux(Spec& spec, const Field& field) {
     spec.read_only_paths = field["readonlyPaths"].list(parse_absolute_path);
     spec.mount_label = field["mountLabel"].or_else<std::string>();
     if (field["personality"]) spec.personality = parse_personality(field["personality"]);
+    if (field["memoryPolicy"]) spec.memory_policy = parse_memory_policy(field["memoryPolicy"]);
 }
 
 }  // namespace

@@ -21,7 +21,7 @@ namespace runcell::oci {
 inline constexpr std::string_view spec_version = "1.2.1";
 
 struct Hook {
-    std::string origin;  // "hooks.prestart[0]", for errors.
+    std::string origin;  // "prestart hook #0", for errors.
     std::string path;
     std::vector<std::string> args;
     std::vector<std::string> env;
@@ -49,6 +49,11 @@ struct Sysctl {
     int namespace_flag = 0;  // The kind of namespace that holds it.
 };
 
+struct MemoryPolicy {
+    int mode = 0;  // MPOL_*, with its MPOL_F_* flags.
+    std::vector<unsigned> nodes;
+};
+
 struct Spec {
     std::string version;
     Process process;
@@ -72,6 +77,7 @@ struct Spec {
     std::vector<std::string> read_only_paths;
     std::string mount_label;
     std::optional<unsigned long> personality;
+    std::optional<MemoryPolicy> memory_policy;
 };
 
 // `bundle` is absolute; relative paths in the config start there.

@@ -4,7 +4,7 @@
 namespace runcell::cli {
 namespace {
 
-constexpr Flag flags[] = {bundle_flag,   console_socket_flag, pid_file_flag,
+constexpr Flag flags[] = {bundle_flag,   console_socket_flag, pid_file_flag,    pidfd_socket_flag,
                           no_pivot_flag, no_new_keyring_flag, preserve_fds_flag};
 
 int create(const Invocation& call) {

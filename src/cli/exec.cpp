@@ -1,5 +1,7 @@
 #include "runtime/exec.h"
 
+#include <algorithm>
+
 #include "cli/command.h"
 #include "cli/launch_flags.h"
 #include "executor/host/sealed_program.h"
@@ -23,6 +25,7 @@ constexpr Flag flags[] = {
     detach_flag,
     console_socket_flag,
     pid_file_flag,
+    pidfd_socket_flag,
     preserve_fds_flag};
 
 std::uint32_t parse_id(std::string_view flag, std::string_view text) {
@@ -42,8 +45,10 @@ void change_identity(Json& process, const Arguments& arguments) {
     }
     // Never inheritable, or a file's own capabilities could raise it further.
     for (const std::string& name : arguments.values("cap")) {
-        for (const char* set : {"bounding", "effective", "permitted", "ambient"})
+        for (const char* set : {"bounding", "effective", "permitted"})
             process["capabilities"][set].push_back(name);
+        const auto inheritable = Field(process)["capabilities"]["inheritable"].list<std::string>();
+        if (std::ranges::count(inheritable, name) > 0) process["capabilities"]["ambient"].push_back(name);
     }
     if (arguments.given("no-new-privs")) process["noNewPrivileges"] = arguments.on("no-new-privs");
 }

@@ -24,6 +24,7 @@ runtime::Handover read_handover(const Arguments& arguments, bool detach) {
     return {.detach = detach,
             .console_socket = arguments.path("console-socket"),
             .pid_file = arguments.path("pid-file"),
+            .pidfd_socket = arguments.path("pidfd-socket"),
             .preserved_descriptors = arguments.number<std::uint16_t>("preserve-fds").value_or(0)};
 }
 

@@ -34,7 +34,8 @@ int show(std::string_view text) {
 
 const Command& find_command(const std::string& name) {
     const auto* found = std::ranges::find(commands, name, &Command::name);
-    if (found == std::end(commands)) fail("there is no command \"{}\"; see runcell --help", name);
+    if (found == std::end(commands))
+        fail("No help topic for '{}': there is no such command; see runcell --help", name);
     return **found;
 }
 

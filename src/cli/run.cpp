@@ -5,10 +5,15 @@ namespace runcell::cli {
 namespace {
 
 constexpr Flag flags[] = {
-    bundle_flag,      console_socket_flag,
-    detach_flag,      {"keep", "", "", "do not delete the container when it stops"},
-    pid_file_flag,    {"no-subreaper", "", "", "do not adopt orphaned processes, which runcell never does"},
-    no_pivot_flag,    no_new_keyring_flag,
+    bundle_flag,
+    console_socket_flag,
+    detach_flag,
+    {"keep", "", "", "do not delete the container when it stops"},
+    pid_file_flag,
+    pidfd_socket_flag,
+    {"no-subreaper", "", "", "do not adopt orphaned processes, which runcell never does"},
+    no_pivot_flag,
+    no_new_keyring_flag,
     preserve_fds_flag};
 
 int run(const Invocation& call) {

@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include <csignal>
+#include <cstring>
 
 #include "base/file.h"
 #include "base/process.h"
@@ -28,7 +29,13 @@ std::string tail_of(const Fd& output) {
     return trim(text).empty() ? "" : format(": {}", trim(text));
 }
 
-void run_hook(const oci::Hook& hook, const std::string& state) {
+std::string describe_status(int status) {
+    const char* signal = status > 128 ? ::sigdescr_np(status - 128) : nullptr;
+    if (signal == nullptr) return format("exit status {}", status);
+    return format("exit status {} ({}{})", status, static_cast<char>(std::tolower(*signal)), signal + 1);
+}
+
+void run_hook(const oci::Hook& hook, const std::string& state, const std::function<void()>& before_exec) {
     const Fd input = memory_file(state);
     const Fd output = memory_file("");
     Child child = spawn({}, [&](Channel&) -> int {
@@ -36,20 +43,25 @@ void run_hook(const oci::Hook& hook, const std::string& state) {
         check(::dup2(input.get(), STDIN_FILENO), "redirect input");
         check(::close_range(3, ~0U, CLOSE_RANGE_CLOEXEC), "close descriptors");
         reset_signals();
-        execute(hook.path, hook.args, hook.env.empty() ? current_environment() : hook.env);
+        const std::vector<std::string> environment = hook.env.empty() ? current_environment() : hook.env;
+        before_exec();
+        execute(hook.path, hook.args, environment);
     });
     const bool ended = child.process.wait_for_exit(hook.timeout);
     if (!ended) child.process.signal(SIGKILL);
     const int status = child.process.reap();
     child.channel.receive_unless_closed<Done>();  // Throws if it could not be run.
     if (!ended) fail("{} ran past its timeout{}", hook.path, tail_of(output));
-    if (status != 0) fail("{} ended with exit status {}{}", hook.path, status, tail_of(output));
+    if (status != 0) fail("{} ended with {}{}", hook.path, describe_status(status), tail_of(output));
 }
 
 }  // namespace
 
-void run_hooks(std::span<const oci::Hook> hooks, const std::string& state) {
-    for (const oci::Hook& hook : hooks) within(hook.origin, [&] { run_hook(hook, state); });
+void run_hooks(std::span<const oci::Hook> hooks, const std::string& state,
+               const std::function<void()>& before_exec) {
+    for (const oci::Hook& hook : hooks) {
+        within("error running " + hook.origin, [&] { run_hook(hook, state, before_exec); });
+    }
 }
 
 }  // namespace runcell::container

@@ -7,6 +7,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <memory>
 
 #include "base/error.h"
@@ -54,8 +55,9 @@ void limit_bounding_set(std::uint64_t kept) {
 
 void set_user(const oci::User& user) {
     const std::vector<gid_t>& groups = user.additional_gids;
-    // A namespace that an ordinary user mapped forbids the call, even with no groups.
-    if (::setgroups(groups.size(), groups.data()) < 0 && (errno != EPERM || !groups.empty())) {
+    // A namespace that an ordinary user mapped forbids the call, even where it would add nothing.
+    const bool adds = std::ranges::any_of(groups, [&](gid_t group) { return group != user.gid; });
+    if (::setgroups(groups.size(), groups.data()) < 0 && (errno != EPERM || adds)) {
         throw SystemError(errno, "process.user.additionalGids: set them");
     }
     const auto check_id = [](int result, std::string_view kind, std::uint32_t id) {

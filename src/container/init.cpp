@@ -31,21 +31,31 @@ Fd ask_parent(Channel& parent, const Request& request) {
     return parent.take_fd();
 }
 
-Fd open_source(const oci::Mount& mount) {
-    if (mount.source_root.empty()) return open_file(mount.source, O_PATH);
-    return Root(open_file(mount.source_root, O_PATH | O_DIRECTORY)).open(mount.source);
+// These are looked up first of all, since a mount of the container's may come to cover them.
+std::vector<Fd> open_rooted_sources(const std::vector<oci::Mount>& mounts) {
+    std::vector<Fd> sources;
+    for (const oci::Mount& mount : mounts) {
+        Fd& source = sources.emplace_back();
+        if (mount.source_root.empty()) continue;
+        source = within(format("{} at {}", mount.origin, mount.destination), [&] {
+            return Root(open_file(mount.source_root, O_PATH | O_DIRECTORY)).open(mount.source);
+        });
+    }
+    return sources;
 }
 
 Root assemble(const oci::Spec& spec, const Cgroup& cgroup, const InitOptions& options, Channel& parent) {
     const bool own_users = spec.namespaces.has(CLONE_NEWUSER);
     const Root bare(own_users ? ask_parent(parent, OpenRoot{}) : open_file(spec.root, O_PATH | O_DIRECTORY));
+    const std::vector<Fd> rooted_sources = open_rooted_sources(spec.mounts);
     Root root = prepare_root(spec, bare.folder());
 
     const auto clone_source = [&](std::size_t index) {
         const oci::Mount& mount = spec.mounts[index];
         if (mount.id_map != oci::Mount::IdMap::none) return ask_parent(parent, OpenSource{index});
         if (own_users) return clone_mount(ask_parent(parent, OpenSource{index}), mount.recursive);
-        return clone_mount(open_source(mount), mount.recursive);
+        if (rooted_sources[index]) return clone_mount(rooted_sources[index], mount.recursive);
+        return clone_mount(open_file(mount.source, O_PATH), mount.recursive);
     };
     const mode_t umask = ::umask(0);
     mount_all(spec.mounts, {root, cgroup, spec.namespaces.has(CLONE_NEWCGROUP), clone_source});
@@ -64,7 +74,15 @@ Fd open_for_child(const Process& child, const std::string& path) {
 Fd id_mapped_source(const Process& child, const oci::Mount& mount) {
     const Fd users = mount.id_mappings.empty() ? open_file(format("/proc/{}/ns/user", child.pid()), O_RDONLY)
                                                : make_user_namespace(mount.id_mappings);
-    Fd bind = clone_mount(open_file(mount.source, O_PATH), mount.recursive);
+    // A mount can be cloned only from inside its namespace, and the source may be one that the child made.
+    Child visitor = spawn({}, [&](Channel& parent) {
+        check(::setns(child.pidfd().get(), CLONE_NEWNS), "enter the container's mount namespace");
+        parent.send(Done{}, {clone_mount(open_file(mount.source, O_PATH), mount.recursive).get()});
+        return 0;
+    });
+    visitor.process.reap();
+    visitor.channel.receive<Done>();
+    Fd bind = visitor.channel.take_fd();
     map_mount_ids(bind, users, mount.id_map == oci::Mount::IdMap::recursive);
     return bind;
 }
@@ -73,9 +91,9 @@ Fd id_mapped_source(const Process& child, const oci::Mount& mount) {
 
 Init::Init(const oci::Spec& spec, Cgroup& cgroup, const InitOptions& options, const Inside& inside)
     : spec_(spec) {
-    if (!spec.namespaces.has(CLONE_NEWNS)) fail("linux.namespaces: a container needs a mount namespace");
     refuse_changes_to_host(spec);
     const Placement placement{.namespaces = spec.namespaces, .cgroup = cgroup, .after_cgroup = [&] {
+                                  reset_affinity();
                                   claim_privileged_limits(spec.process);
                               }};
     child_ = spawn_into(placement, [&](Channel& parent) {
@@ -120,6 +138,9 @@ Child join_container(const Process& first, Cgroup& cgroup, const oci::Process& p
                      const Inside& inside) {
     const oci::Namespaces namespaces = namespaces_of(first);
     Fd proc = open_file("/proc", O_PATH | O_DIRECTORY);
+    // Joining a mount namespace brings its root with it. A container without one has only the root.
+    const Fd root =
+        namespaces.has(CLONE_NEWNS) ? Fd() : open_file(format("/proc/{}/root", first.pid()), O_PATH);
     cgroup.birth_folder(first.pid());
     const Placement placement{.namespaces = namespaces,
                               .cgroup = cgroup,
@@ -133,10 +154,14 @@ Child join_container(const Process& first, Cgroup& cgroup, const oci::Process& p
                                   },
                               .after_cgroup =
                                   [&] {
+                                      if (process.initial_cpus.empty()) reset_affinity();
                                       set_affinity(process.final_cpus);
                                       claim_privileged_limits(process);
                                   }};
-    return spawn_into(placement, [&](Channel& parent) { return inside(parent, std::move(proc)); });
+    return spawn_into(placement, [&](Channel& parent) {
+        if (root) change_root(root);
+        return inside(parent, std::move(proc));
+    });
 }
 
 }  // namespace runcell::container

@@ -84,4 +84,9 @@ void pivot_into(const Fd& new_root) {
     check(::chdir("/"), "enter the new root");
 }
 
+void change_root(const Fd& new_root) {
+    check(::fchdir(new_root.get()), "enter the new root");
+    check(::chroot("."), "chroot");
+}
+
 }  // namespace runcell::container

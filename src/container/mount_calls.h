@@ -22,5 +22,6 @@ void map_mount_ids(const Fd& detached_mount, const Fd& user_namespace, bool recu
 
 // Makes the folder, a mount point, the root of this mount namespace, and lets go of the old one.
 void pivot_into(const Fd& new_root);
+void change_root(const Fd& new_root);  // Of this process alone.
 
 }  // namespace runcell::container

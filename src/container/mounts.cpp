@@ -111,7 +111,7 @@ void mount_other(const Mount& mount, const Root& root) {
         const Fd parent = root.make_folder(parent_path(mount.destination));
         const Fd entry = open_if_exists(file_name(mount.destination), O_PATH | O_NOFOLLOW, parent.get());
         if (entry && !S_ISDIR(status_of(entry).st_mode))
-            fail("{} must be mounted on an ordinary directory", mount.type);
+            fail("{} must be mounted on ordinary directory: this is a link or a file", mount.type);
     }
     const Fd target = root.make_folder(mount.destination);
     protect_proc(mount, target);

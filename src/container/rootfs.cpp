@@ -1,10 +1,15 @@
 #include "container/rootfs.h"
 
+#include <mntent.h>
+#include <sched.h>
 #include <sys/mount.h>
 #include <unistd.h>
 
+#include <memory>
+
 #include "base/error.h"
 #include "base/file.h"
+#include "base/path.h"
 #include "container/mount_calls.h"
 #include "container/mounts.h"
 
@@ -38,23 +43,58 @@ void mask(const std::string& path, const Root& root, const Fd& null) {
     attach_mount(clone_mount(null, false), target);
 }
 
-// For a host that runs from its initramfs, where pivot_root is refused.
-void move_into(const Fd& new_root) {
-    // A whole proc or sysfs left in the namespace would let the container mount an unmasked one.
-    for (const char* path : {"/proc", "/sys"}) {
-        check(::mount(nullptr, path, nullptr, MS_SLAVE | MS_REC, nullptr), "detach", path);
-        if (::umount2(path, MNT_DETACH) < 0)
-            check(::mount("tmpfs", path, "tmpfs", MS_RDONLY, nullptr), "cover", path);
+struct HostMount {
+    std::string path, type;
+};
+
+std::vector<HostMount> mounts_outside(const std::string& root) {
+    const std::unique_ptr<FILE, int (*)(FILE*)> table(::setmntent("/proc/self/mounts", "re"), ::endmntent);
+    if (!table) throw SystemError(errno, "list the mounts");
+    std::vector<HostMount> mounts;
+    while (const mntent* entry = ::getmntent(table.get())) {
+        const std::string_view path = entry->mnt_dir;
+        if (path != "/" && !is_within(path, root)) mounts.push_back({entry->mnt_dir, entry->mnt_type});
     }
-    check(::fchdir(new_root.get()), "enter the new root");
-    check(::mount(".", "/", nullptr, MS_MOVE, nullptr), "move the root");
-    check(::chroot("."), "chroot");
-    check(::chdir("/"), "enter the new root");
+    return mounts;
+}
+
+// A whole proc or sysfs left anywhere in the namespace would let the container mount an unmasked one.
+void let_go(const HostMount& mount) {
+    while (::umount2(mount.path.c_str(), MNT_DETACH | UMOUNT_NOFOLLOW) == 0) {
+    }
+    // A user namespace may not unmount what it inherited.
+    if ((mount.type == "proc" || mount.type == "sysfs") && exists(mount.path))
+        check(::mount("tmpfs", mount.path.c_str(), "tmpfs", MS_RDONLY, nullptr), "cover", mount.path);
+}
+
+// For a host that runs from its initramfs, where pivot_root is refused.
+void move_into(const oci::Spec& spec, const Fd& new_root) {
+    const std::vector<HostMount> left_behind = mounts_outside(spec.root);
+    const Fd old_root = open_file("/", O_PATH);
+    // The unmounts below must not spread to the host. Only a copy made now stays shared with it.
+    const bool shared = (spec.root_propagation & MS_SHARED) != 0;
+    const Fd moved = shared ? clone_mount(new_root, true) : duplicate(new_root.get());
+    if (shared) change_propagation(old_root, MS_SLAVE | MS_REC);
+    attach_mount(moved, old_root);
+    for (const HostMount& mount : left_behind) let_go(mount);
+    change_root(moved);
+}
+
+Fd bind_onto_itself(const Fd& folder) {
+    Fd bind = clone_mount(folder, true);
+    attach_mount(bind, folder);
+    return bind;
 }
 
 }  // namespace
 
 Root prepare_root(const oci::Spec& spec, const Fd& folder) {
+    if (!spec.namespaces.has(CLONE_NEWNS)) {
+        // The other mounts are the host's own, and stay as they are.
+        Root root(bind_onto_itself(folder));
+        change_propagation(root.folder(), MS_SLAVE | MS_REC);
+        return root;
+    }
     // Mounts flow out of the container only if the spec asks for that.
     const unsigned long asked = spec.root_propagation;
     const bool shared = (asked & MS_SHARED) != 0;
@@ -64,9 +104,7 @@ Root prepare_root(const oci::Spec& spec, const Fd& folder) {
 
     // Otherwise the bind below would appear on the host, and pivot_root would be refused.
     if (shared) change_propagation(mount_containing(folder), MS_SLAVE);
-    Fd bind = clone_mount(folder, true);
-    attach_mount(bind, folder);
-    return Root(std::move(bind));
+    return Root(bind_onto_itself(folder));
 }
 
 void enter_root(const oci::Spec& spec, const Root& root, bool no_pivot) {
@@ -81,13 +119,16 @@ void enter_root(const oci::Spec& spec, const Root& root, bool no_pivot) {
     seal_dev(spec.mounts, root);
     if (spec.root_read_only) change_mount_flags(root.folder(), {MS_RDONLY});
 
-    if (no_pivot) {
-        move_into(root.folder());
+    if (!spec.namespaces.has(CLONE_NEWNS)) {
+        change_root(root.folder());
+    } else if (no_pivot) {
+        move_into(spec, root.folder());
     } else {
         pivot_into(root.folder());
     }
     // Only the top: each mount below has options of its own.
-    if (spec.root_propagation != 0) change_propagation(root.folder(), spec.root_propagation & ~MS_REC);
+    if (spec.root_propagation != 0)
+        change_propagation(open_file("/", O_PATH), spec.root_propagation & ~MS_REC);
 }
 
 }  // namespace runcell::container

@@ -23,6 +23,13 @@ void set_rlimit(const oci::Rlimit& rlimit, const struct rlimit& value) {
     check(::setrlimit(rlimit.resource, &value), "process.rlimits: set", rlimit.name);
 }
 
+// The kernel's form for a sorted list of processors or nodes.
+std::vector<std::uint64_t> bit_mask(const std::vector<unsigned>& numbers) {
+    std::vector<std::uint64_t> mask(numbers.empty() ? 0 : numbers.back() / 64 + 1);
+    for (const unsigned number : numbers) mask.at(number / 64) |= std::uint64_t{1} << number % 64;
+    return mask;
+}
+
 }  // namespace
 
 void claim_privileged_limits(const oci::Process& process) {
@@ -57,10 +64,22 @@ void apply_priorities(const oci::Process& process) {
 
 void set_affinity(const std::vector<unsigned>& cpus) {
     if (cpus.empty()) return;
-    std::vector<std::uint64_t> mask(cpus.back() / 64 + 1);
-    for (const unsigned cpu : cpus) mask.at(cpu / 64) |= std::uint64_t{1} << cpu % 64;
+    const std::vector<std::uint64_t> mask = bit_mask(cpus);
     check(::syscall(SYS_sched_setaffinity, 0, mask.size() * 8, mask.data()),
           "process.execCPUAffinity: set it");
+}
+
+void reset_affinity() {
+    const std::vector<std::uint64_t> all(8192 / 64, UINT64_MAX);
+    // A deadline task, or a sandbox around the runtime, may refuse. The inherited set is then still valid.
+    ::syscall(SYS_sched_setaffinity, 0, all.size() * 8, all.data());
+}
+
+void set_memory_policy(const oci::MemoryPolicy& policy) {
+    const std::vector<std::uint64_t> mask = bit_mask(policy.nodes);
+    // The kernel reads one bit fewer than it is told of.
+    check(::syscall(SYS_set_mempolicy, policy.mode, mask.data(), mask.size() * 64 + 1),
+          "linux.memoryPolicy: set it");
 }
 
 }  // namespace runcell::container

@@ -1,7 +1,7 @@
-// A process's share of the machine: rlimits, OOM score, scheduler, I/O priority and processors.
+// A process's share of the machine: rlimits, OOM score, scheduler, I/O priority, processors and memory nodes.
 #pragma once
 
-#include "oci/process.h"
+#include "oci/spec.h"
 
 namespace runcell::container {
 
@@ -12,5 +12,7 @@ void claim_privileged_limits(const oci::Process& process);
 void apply_rlimits(const oci::Process& process);
 void apply_priorities(const oci::Process& process);
 void set_affinity(const std::vector<unsigned>& cpus);  // An empty list changes nothing.
+void reset_affinity();  // To all that the cgroup allows, whatever the caller was pinned to.
+void set_memory_policy(const oci::MemoryPolicy& policy);
 
 }  // namespace runcell::container

@@ -93,6 +93,16 @@ void end_on_signals() {
     }
 }
 
+// The last step before a program runs, since either could stop the runtime's own work.
+void confine(const Workload& workload, Channel& starter) {
+    apply_rlimits(workload.process);
+    Fd notifications = workload.seccomp.load();
+    if (!notifications) return;
+    // Left for exec to close: the filter may notify of close(2) as well.
+    starter.send(SeccompListener{}, {notifications.release()});
+    starter.receive<Done>();
+}
+
 }  // namespace
 
 int become_workload(const Workload& workload, Channel& parent, Fd proc) {
@@ -105,6 +115,7 @@ int become_workload(const Workload& workload, Channel& parent, Fd proc) {
     std::vector<std::string> environment = complete_environment(process);
     if (!workload.keyring.empty()) join_new_keyring(workload.keyring);
     if (workload.personality) check(::personality(*workload.personality), "linux.personality: set it");
+    if (workload.memory_policy) set_memory_policy(*workload.memory_policy);
     apply_priorities(process);
     become_user(workload);
     const std::string executable = find_executable(process.args.front(), environment);
@@ -122,12 +133,9 @@ int become_workload(const Workload& workload, Channel& parent, Fd proc) {
     for (oci::Hook& hook : hooks) {
         if (hook.env.empty()) hook.env = environment;
     }
-    run_hooks(hooks, start->state);
-    apply_rlimits(process);
-    if (const Fd notifications = workload.seccomp.load()) {
-        parent.send(SeccompListener{}, {notifications.get()});
-        parent.receive<Done>();
-    }
+    // These hooks are programs of the image's, so they get no more than the workload does.
+    run_hooks(hooks, start->state, [&] { confine(workload, parent); });
+    confine(workload, parent);
     try {
         execute(executable, process.args, environment);
     } catch (const SystemError& error) {

@@ -23,6 +23,8 @@ struct Workload {
     bool owns_console = false;
     std::span<const oci::Hook> start_hooks;
     int start_listener = -1;
+
+    std::optional<oci::MemoryPolicy> memory_policy;
 };
 
 // Turns a process that stands inside a container into the workload, by way of container/gate.h.

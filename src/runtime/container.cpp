@@ -1,6 +1,7 @@
 #include "runtime/container.h"
 
 #include <pwd.h>
+#include <sched.h>
 #include <unistd.h>
 
 #include <csignal>
@@ -32,7 +33,7 @@ std::unique_ptr<executor::Executor> recorded_executor(const Settings& settings, 
 }
 
 // The specification asks for a warning here, and for the rest to go on.
-void run_late_hooks(const std::vector<oci::Hook>& hooks, const oci::State& state) {
+void run_poststop_hooks(const std::vector<oci::Hook>& hooks, const oci::State& state) {
     for (const oci::Hook& hook : hooks) {
         try {
             container::run_hooks({&hook, 1}, state.to_json().dump());
@@ -134,10 +135,18 @@ void Container::start() {
     open_gate(gate, current, current.pid, spec.seccomp_listener);
     phases::end("start");
     current.status = Status::running;
-    run_late_hooks(spec.hooks.poststart, current);
+    try {
+        container::run_hooks(spec.hooks.poststart, current.to_json().dump());
+    } catch (const std::exception&) {
+        end_processes();
+        throw;
+    }
 }
 
 void Container::kill(int signal, bool all) {
+    // Only a pid namespace of its own makes the other processes die with the first.
+    if (signal == SIGKILL && !all && executor_->shares_kernel())
+        all = !read_spec().namespaces.creates(CLONE_NEWPID);
     if (all && status() == Status::stopped)
         return cgroup_.signal_all(signal);  // What outlived a shared pid namespace.
     executor_->kill(subject(), running_process(), signal, all);
@@ -234,8 +243,8 @@ void Container::remove() {
     const oci::Spec spec = read_spec();
     folder_.remove();
     phases::end("delete");
-    run_late_hooks(spec.hooks.poststop,
-                   {record_.id, Status::stopped, 0, record_.bundle, record_.annotations});
+    run_poststop_hooks(spec.hooks.poststop,
+                       {record_.id, Status::stopped, 0, record_.bundle, record_.annotations});
 }
 
 void remove_debris(const Settings& settings, const std::string& id) {

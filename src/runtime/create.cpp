@@ -56,7 +56,7 @@ public:
             before_commit();
             container().record_.creator.reset();
             save();
-            options_.handover.write_pid_file(process().pid());
+            options_.handover.announce(process());
             pending_.child.channel.send(Done{});
             phases::end("commit");
         } catch (...) {

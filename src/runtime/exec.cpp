@@ -29,7 +29,7 @@ int exec_process(const Settings& settings, Container& container, ExecOptions opt
     const oci::Spec spec = oci::parse_spec(config, container.record().bundle);
     inherit_defaults(options.process, config);
     const oci::Process process = oci::parse_process(Field(options.process, "process"));
-    check_process(process);
+    check_process(process, spec.namespaces.id_mappings);
     const Handover& handover = options.handover;
     handover.check(process.terminal);
 
@@ -45,7 +45,7 @@ int exec_process(const Settings& settings, Container& container, ExecOptions opt
         if (!handover.console_socket.empty()) handover.send_terminal(pending.terminal);
         std::optional<Foreground> foreground;
         if (!handover.detach) foreground.emplace(std::move(pending.terminal));
-        handover.write_pid_file(child.process.pid());
+        handover.announce(child.process);
         child.channel.send(Done{});
         open_gate(child.channel, state, child.process.pid(), spec.seccomp_listener);
         phases::end("start");

@@ -20,9 +20,8 @@ Fd connect_to(const std::string& path) {
 void Handover::check(bool terminal) const {
     if (terminal && detach && console_socket.empty()) {
         fail(
-            "cannot allocate tty if runcell will detach without setting console socket: pass "
-            "--console-socket, "
-            "or set process.terminal to false");
+            "cannot allocate tty if runcell will detach without setting console socket: "
+            "pass --console-socket, or set process.terminal to false");
     }
     if (!console_socket.empty() && !(terminal && detach)) {
         fail("cannot use console socket if runcell will not detach or allocate tty");
@@ -40,11 +39,15 @@ void Handover::send_terminal(const Fd& master) const {
            [&] { send_all(connect_to(console_socket), format("/dev/pts/{}", number), {master.get()}); });
 }
 
-void Handover::write_pid_file(pid_t pid) const {
+void Handover::announce(const Process& process) const {
+    if (!pidfd_socket.empty()) {
+        within("--pidfd-socket",
+               [&] { send_all(connect_to(pidfd_socket), "pidfd", {process.pidfd().get()}); });
+    }
     if (pid_file.empty()) return;
     within("--pid-file", [&] {
         // No newline: containerd's shim refuses one.
-        replace_file(file_name(pid_file), std::to_string(pid),
+        replace_file(file_name(pid_file), std::to_string(process.pid()),
                      open_file(parent_path(pid_file), O_PATH | O_DIRECTORY), 0644);
     });
 }

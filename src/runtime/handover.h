@@ -4,6 +4,7 @@
 #include <string>
 
 #include "base/channel.h"
+#include "base/process.h"
 #include "oci/seccomp.h"
 #include "oci/state.h"
 
@@ -14,13 +15,14 @@ struct Handover {
     bool detach = false;
     std::string console_socket;
     std::string pid_file;
+    std::string pidfd_socket;
     int preserved_descriptors = 0;
 
     // Refuses a combination that cannot work, before anything is started.
     void check(bool terminal) const;
 
     void send_terminal(const Fd& master) const;
-    void write_pid_file(pid_t pid) const;
+    void announce(const Process& process) const;  // In the pid file and on the pidfd socket.
 };
 
 // Lets the process `pid` run its command, and returns once it does.

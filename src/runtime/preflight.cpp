@@ -3,20 +3,51 @@
 #include <sched.h>
 #include <unistd.h>
 
+#include <algorithm>
+
 #include "base/file.h"
 #include "base/log.h"
 
 namespace runcell::runtime {
+namespace {
 
-void check_process(const oci::Process& process) {
+void warn_of_lost_ambient(const oci::Capabilities& sets) {
+    // For years `runc spec` wrote an ambient set and no inheritable one. Those configs expect nothing of it.
+    const std::uint64_t lost =
+        sets.inheritable == 0 ? 0 : sets.ambient & ~(sets.permitted & sets.inheritable);
+    if (lost == 0) return;
+    const std::vector<std::string> names = oci::capability_names();
+    for (std::size_t number = 0; number < names.size(); ++number) {
+        if ((lost >> number & 1) == 0) continue;
+        log::warning(format("can't raise ambient capability {}: it must be both permitted and inheritable",
+                            names[number]));
+    }
+}
+
+// A guest's kernel would take any id. The ranges of a joined namespace need not be given.
+void check_mapped(std::string_view field, std::uint32_t id, const std::vector<oci::IdMapping>& ranges) {
+    const auto holds_it = [&](const oci::IdMapping& range) {
+        return id >= range.container_id && id - range.container_id < range.size;
+    };
+    if (!ranges.empty() && std::ranges::none_of(ranges, holds_it))
+        fail("process.user.{}: {} is not mapped in the user namespace", field, id);
+}
+
+}  // namespace
+
+void check_process(const oci::Process& process, const oci::IdMappings& ids) {
+    check_mapped("uid", process.user.uid, ids.uids);
+    check_mapped("gid", process.user.gid, ids.gids);
+    for (const gid_t gid : process.user.additional_gids) check_mapped("additionalGids", gid, ids.gids);
     if (!process.selinux_label.empty()) fail("process.selinuxLabel: is not supported");
+    warn_of_lost_ambient(process.capabilities);
     if (process.capabilities.unknown.empty()) return;
     log::warning("process.capabilities: ignoring unknown capabilities: " +
                  join(process.capabilities.unknown, ", "));
 }
 
 void check_spec(oci::Spec& spec) {
-    check_process(spec.process);
+    check_process(spec.process, spec.namespaces.id_mappings);
     if (!spec.mount_label.empty()) fail("linux.mountLabel: is not supported");
     within("root.path", [&] {
         open_file(spec.root, O_PATH | O_DIRECTORY);
@@ -24,8 +55,8 @@ void check_spec(oci::Spec& spec) {
     });
     if (::geteuid() != 0 && !spec.namespaces.has(CLONE_NEWUSER)) {
         fail(
-            "linux.namespaces: a rootless container requires a user namespace; see `runcell spec "
-            "--rootless`");
+            "linux.namespaces: a rootless container requires a user namespace; "
+            "see `runcell spec --rootless`");
     }
 }
 

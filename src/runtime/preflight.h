@@ -7,7 +7,7 @@
 
 namespace runcell::runtime {
 
-void check_process(const oci::Process& process);
+void check_process(const oci::Process& process, const oci::IdMappings& ids);
 
 // Also replaces the spec's root by its real path.
 void check_spec(oci::Spec& spec);

@@ -15,6 +15,7 @@ namespace {
 container::Workload workload_of(const Subject& subject, const Launch& launch, const oci::Process& process) {
     container::Workload workload{process, launch.seccomp, launch.spec.personality,
                                  launch.new_keyring ? subject.id : ""};
+    workload.memory_policy = launch.spec.memory_policy;
     workload.descriptors.resize(launch.descriptors);
     std::iota(workload.descriptors.begin(), workload.descriptors.end(), 0);
     return workload;

@@ -57,6 +57,12 @@ void check_namespaces(const oci::Namespaces& namespaces) {
         fail("linux.namespaces: a VM cannot join a time namespace");
 }
 
+// Without a mode of its own a tmpfs takes that of the folder it covers, and 1777 if there was none.
+// The guest always finds a folder, so the host's must have the right mode already.
+bool inherits_mode(const Mount& mount) {
+    return mount.type == "tmpfs" && ("," + mount.data).find(",mode=") == std::string::npos;
+}
+
 // For a mount that the guest makes, the host needs only the mount point. But a later mount of the
 // host's may lie below it, and must then not make its own mount point in the image.
 std::vector<Mount> host_side_mounts(const std::vector<Mount>& mounts, std::vector<std::string>& guest_only) {
@@ -78,7 +84,7 @@ std::vector<Mount> host_side_mounts(const std::vector<Mount>& mounts, std::vecto
             if (mount->kind == Mount::Kind::bind) kept.push_back(*mount);
         } else if (mount->kind == Mount::Kind::bind && mount->source.starts_with("/dev/")) {
             kept.push_back(*mount);
-        } else if (std::any_of(mount + 1, mounts.end(), lies_below)) {
+        } else if (inherits_mode(*mount) || std::any_of(mount + 1, mounts.end(), lies_below)) {
             kept.push_back(mount->type == "tmpfs"
                                ? *mount
                                : Mount{mount->origin, mount->destination, {}, "tmpfs", "tmpfs"});
@@ -109,6 +115,7 @@ void check_suits_vm(const oci::Spec& spec) {
     for (const Mount& mount : spec.mounts) check_source(mount);
     if (!spec.seccomp_listener.path.empty())
         fail("linux.seccomp.listenerPath: notifications cannot leave a VM");
+    if (spec.memory_policy) fail("linux.memoryPolicy: the host's memory nodes are not a VM's");
     if (spec.resources.memory.disable_oom_killer) {
         fail("linux.resources.memory.disableOOMKiller: the guest's cgroup v2 cannot do that");
     }
