@@ -32,11 +32,11 @@ int show(std::string_view text) {
     return 0;
 }
 
-const Command& find_command(const std::string& name) {
+const Command& find_command(const std::string& name, bool for_help) {
     const auto* found = std::ranges::find(commands, name, &Command::name);
-    if (found == std::end(commands))
-        fail("No help topic for '{}': there is no such command; see runcell --help", name);
-    return **found;
+    if (found != std::end(commands)) return **found;
+    if (for_help) fail("No help topic for '{}'; see runcell --help", name);
+    fail("there is no command \"{}\"; see runcell --help", name);
 }
 
 int dispatch(char** argv, std::vector<std::string> words, int& failure_status) {
@@ -44,12 +44,12 @@ int dispatch(char** argv, std::vector<std::string> words, int& failure_status) {
     words = globals.operands();
     if (globals.on("version")) return show(version_text());
     if (globals.on("help") || words.empty() || words.front() == "help") {
-        return show(words.size() > 1 ? command_help(find_command(words[1]))
+        return show(words.size() > 1 ? command_help(find_command(words[1], true))
                                      : program_help(commands, global_flags));
     }
     configure_log(globals);
 
-    const Command& command = find_command(words.front());
+    const Command& command = find_command(words.front(), words.back() == "-h" || words.back() == "--help");
     const auto order =
         command.most_operands == Command::any_number ? Arguments::Order::flags_first : Arguments::Order::any;
     const Arguments arguments(command.flags, {words.begin() + 1, words.end()}, order);
