@@ -11,6 +11,9 @@ namespace {
 // A rename needs the most at once: two folders, and two steps on the way to the file it replaces.
 constexpr std::size_t working_room = 8;
 
+// Each pins a kilobyte or two of the host kernel's memory, which counts against the container.
+constexpr std::size_t most_cached = 4096;
+
 }  // namespace
 
 const Descriptor& DescriptorBudget::Slot::use() {
@@ -20,6 +23,7 @@ const Descriptor& DescriptorBudget::Slot::use() {
 
 void DescriptorBudget::Slot::fill(Descriptor descriptor) {
     clear();
+    if (budget_.cached_.size() == most_cached) budget_.cached_.back()->clear();
     place_ = budget_.cached_.insert(budget_.cached_.begin(), this);
     descriptor_ = std::move(descriptor);
 }
@@ -37,6 +41,13 @@ Descriptor DescriptorBudget::open(const Fd& folder, const char* name, int flags,
     make_room();
     const int fd = uninterrupted([&] { return ::openat(folder.get(), name, flags | O_CLOEXEC, mode); });
     return adopt(Fd(check(fd, "open")));
+}
+
+Descriptor DescriptorBudget::open_path(const Fd& folder, const char* name) {
+    make_room();
+    const int fd =
+        uninterrupted([&] { return ::openat(folder.get(), name, O_PATH | O_NOFOLLOW | O_CLOEXEC); });
+    return fd < 0 && errno == ENOENT ? nullptr : adopt(Fd(check(fd, "open")));
 }
 
 Descriptor DescriptorBudget::adopt(Fd fd) {

@@ -41,6 +41,7 @@ public:
 
     std::size_t limit() const { return limit_; }
     Descriptor open(const Fd& folder, const char* name, int flags, mode_t mode = 0);
+    Descriptor open_path(const Fd& folder, const char* name);  // Follows no symlink. Null if there is none.
     Descriptor adopt(Fd fd);
 
     // Whether one more may stay open for as long as the guest likes, and still leave room to work.

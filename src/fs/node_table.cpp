@@ -3,7 +3,6 @@
 #include <sys/sysmacros.h>
 
 #include <algorithm>
-#include <tuple>
 
 #include "base/error.h"
 
@@ -38,6 +37,10 @@ std::int64_t birth_of(const Mount& mount, const struct statx& status) {
 
 bool looks_like(const Node& node, const struct statx& status) {
     return node.type == (status.stx_mode & S_IFMT) && node.birth == birth_of(*node.mount, status);
+}
+
+bool is_file(mode_t mode) {
+    return S_ISREG(mode) || S_ISLNK(mode);
 }
 
 bool is_open(const Node& node) {
@@ -101,12 +104,8 @@ Descriptor NodeTable::descriptor(Node& node) {
 
 // ESTALE makes the guest look the path up afresh and try again.
 Descriptor NodeTable::reopen(const Fd& folder, Node& node) {
-    Descriptor file;
-    try {
-        file = budget_.open(folder, node.name.c_str(), O_PATH | O_NOFOLLOW);
-    } catch (const SystemError& failure) {
-        refuse(failure.code() == ENOENT ? ESTALE : failure.code());
-    }
+    Descriptor file = budget_.open_path(folder, node.name.c_str());
+    if (!file) refuse(ESTALE);
     const struct statx status = examine(*file);
     Identity found = identity_of(node.identity.tree, status);
     found.alias = node.identity.alias;
@@ -148,8 +147,8 @@ Node& NodeTable::remember(Node& folder, const Name& name, const struct statx& st
     std::shared_ptr<Mount> mount = folder.mount;
     Descriptor file;
     if (identity.mount != folder.identity.mount) {
-        file = budget_.open(*descriptor(folder), name.c_str(), O_PATH | O_NOFOLLOW);
-        if (identity_of(identity.tree, examine(*file)) != identity) refuse(ESTALE);
+        file = budget_.open_path(*descriptor(folder), name.c_str());
+        if (!file || identity_of(identity.tree, examine(*file)) != identity) refuse(ESTALE);
         mount = std::make_shared<Mount>(Mount{mount->tree, backing_of(*file), false, mount->numbers});
         if (mount->backing == Backing::sealed) {
             file.reset();
@@ -175,7 +174,8 @@ Node& NodeTable::remember_export(const std::shared_ptr<Export>& tree, const stru
 
 Node& NodeTable::add(Node& folder, const Identity& identity, std::shared_ptr<Mount> mount,
                      const struct statx& status) {
-    if (nodes_.size() >= limit_) shed(folder);
+    const bool file = is_file(status.stx_mode);
+    if (file ? files_ >= limit_ : nodes_.size() - files_ >= 2 * limit_) shed(file, folder);
     const NodeId id{++last_id_};
     Node& node = nodes_.try_emplace(id, id, budget_).first->second;
     node.identity = identity;
@@ -187,6 +187,7 @@ Node& NodeTable::add(Node& folder, const Identity& identity, std::shared_ptr<Mou
     node.references = 1;
     node.last_use = ++clock_;
     ++folder.children;
+    if (file) ++files_;
     by_identity_[identity] = &node;
     return node;
 }
@@ -229,6 +230,7 @@ void NodeTable::drop_if_unused(Node& node) {
     for (Node* step = &node; step->references == 0 && step->children == 0 && step->open_files.empty();) {
         Node* parent = step->parent;
         disown(*step);
+        if (is_file(step->type)) --files_;
         nodes_.erase(NodeId{step->id});
         --parent->children;
         step = parent;
@@ -238,22 +240,23 @@ void NodeTable::drop_if_unused(Node& node) {
 void NodeTable::drop_export(const Export& tree) {
     std::erase_if(by_identity_, [&](const auto& item) { return item.first.tree == &tree; });
     std::erase_if(nodes_, [&](const auto& item) { return item.second.identity.tree == &tree; });
+    files_ = std::ranges::count_if(nodes_, [](const auto& item) { return is_file(item.second.type); });
 }
 
 // The guest need never forget a node, so a full table forgets for it: the idlest leaves go. A guest
 // that comes back to one gets ESTALE and looks its path up again. That cannot help a working folder, a
-// socket or a FIFO, so those kinds go last.
-void NodeTable::shed(const Node& keep) {
-    std::vector<std::tuple<bool, std::uint64_t, NodeId>> idle;
+// socket or a FIFO, so files never crowd those out.
+void NodeTable::shed(bool files, const Node& keep) {
+    std::vector<std::pair<std::uint64_t, NodeId>> idle;
     for (const auto& [id, node] : nodes_) {
-        if (node.children > 0 || node.lasting || is_open(node) || node.is_mount_root() || &node == &keep)
-            continue;
-        idle.emplace_back(node.type != S_IFREG && node.type != S_IFLNK, node.last_use, id);
+        const bool needed =
+            node.children > 0 || node.lasting || !node.open_files.empty() || node.is_mount_root();
+        if (!needed && is_file(node.type) == files && &node != &keep) idle.emplace_back(node.last_use, id);
     }
     if (idle.empty()) refuse(ENFILE);
     std::sort(idle.begin(), idle.end());
     idle.resize(std::min(idle.size(), limit_ / 4 + 1));
-    for (const auto& leaf : idle) forget(std::get<NodeId>(leaf), UINT64_MAX);
+    for (const auto& leaf : idle) forget(leaf.second, UINT64_MAX);
 }
 
 std::vector<NodeId> NodeTable::files_mounted_in(const Mount& mount) const {

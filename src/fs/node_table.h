@@ -59,6 +59,7 @@ struct Node {
 
 class NodeTable {
 public:
+    // It holds up to `limit` files and symlinks, and twice as many nodes of other kinds.
     NodeTable(DescriptorBudget& budget, std::size_t limit);
 
     Node& get(NodeId id);  // Refuses an id that the guest does not hold.
@@ -91,10 +92,11 @@ private:
               const struct statx& status);
     Descriptor held_descriptor(Node& node);
     Descriptor reopen(const Fd& folder, Node& node);
-    void shed(const Node& keep);
+    void shed(bool files, const Node& keep);
 
     DescriptorBudget& budget_;
     std::size_t limit_;
+    std::size_t files_ = 0;
     std::unordered_map<NodeId, Node> nodes_;
     std::unordered_map<Identity, Node*, Hash> by_identity_;
     std::uint64_t last_id_ = static_cast<std::uint64_t>(NodeId::root);  // Ids are never reused.

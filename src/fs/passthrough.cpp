@@ -113,14 +113,17 @@ Entry Passthrough::enter_export(const Name& name) {
     return {node.id, Lifetime{}, describe(node, status)};
 }
 
-// One system call: the node is not opened until something needs that.
+// The file is held open, so that what the guest asks next works even if the host replaces it meanwhile.
 Entry Passthrough::lookup(NodeId folder, const Name& name) {
     const Lock lock(mutex_);
     if (folder == NodeId::root) return enter_export(name);
     Node& parent = nodes_.get(folder);
     if (parent.sealed()) return {};
-    const std::optional<struct statx> status = examine(*nodes_.descriptor(parent), name);
-    return status ? enter(parent, name, *status) : Entry{.lifetime = lifetime_in(*parent.mount)};
+    Descriptor file = budget_.open_path(*nodes_.descriptor(parent), name.c_str());
+    if (!file) return {.lifetime = lifetime_in(*parent.mount)};
+    const Entry entry = enter(parent, name, examine(*file));
+    if (Node& node = nodes_.get(entry.node); !node.sealed()) node.path.fill(std::move(file));
+    return entry;
 }
 
 void Passthrough::forget(NodeId id, std::uint64_t references) {

@@ -21,7 +21,7 @@ namespace runcell::fs {
 
 class Passthrough final : public FileSystem {
 public:
-    static constexpr std::size_t default_node_limit = 1 << 18;
+    static constexpr std::size_t default_node_limit = 100'000;
 
     // `own_descriptors` is the serving process's /proc/self/fd, which must also be its working folder.
     // Its umask must be 0, and its user and group must stay as they are when it adds an export.

@@ -132,9 +132,8 @@ TEST_F(HostileGuest, SymlinksAreNeverFollowed) {
 }
 
 TEST_F(HostileGuest, AFolderSwappedForASymlinkLeadsNowhere) {
-    make_folders(in_tree("d"), 0755);
     Guest guest(tree);
-    const std::uint64_t folder = guest.walk("d");
+    const std::uint64_t folder = guest.make_folder(guest.root, "d").node();
     ASSERT_EQ(::rmdir(in_tree("d").c_str()), 0);
     plant_symlink("d", outside);
     EXPECT_EQ(guest.lookup(folder, "sentinel").error, ESTALE);
@@ -183,6 +182,9 @@ TEST_F(HostileGuest, NodesThatAreNeverForgottenAreShed) {
     for (const std::uint64_t kept : {mount_point, folder, socket, open.node}) {
         EXPECT_EQ(guest.get_attributes(kept).error, 0);
     }
+
+    for (int index = 0; index < 200; ++index) guest.make_folder(guest.root, format("d{}", index)).node();
+    EXPECT_EQ(guest.get_attributes(folder).error, ESTALE);
 }
 
 // Small numbers and short names, so that many of the messages get past the decoder.

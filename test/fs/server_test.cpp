@@ -254,6 +254,15 @@ TEST_F(FileServer, AnEvictedNodeIsNotMistakenForItsReplacement) {
     EXPECT_EQ(guest.try_open(node, O_RDONLY).error, ESTALE);
 }
 
+TEST_F(FileServer, AFileThatIsReplacedRightAfterItsLookupStillOpens) {
+    tree.write("f", "old");
+    const std::uint64_t node = guest.walk("f");
+    tree.write("g", "new");
+    ASSERT_EQ(::rename((tree / "g").c_str(), (tree / "f").c_str()), 0);
+    EXPECT_EQ(guest.contents(node), "old");
+    EXPECT_EQ(guest.contents(guest.walk("f")), "new");
+}
+
 TEST_F(FileServer, AnOpenFileOutlivesItsName) {
     const File file = guest.create(guest.root, "f");
     guest.write(file, "data");
