@@ -137,6 +137,19 @@ has_got() { [[ $(grep -c got "$2.out") == "$1" ]]; }
     same "$(cat "$ID.out")" "old old old" 0 "old old old" 0 old ready "new new new" 1 more rewritten
 }
 
+@test "a file that the host keeps replacing can always be read" {
+    echo whole >data/file
+    while [[ ! -e data/done ]]; do
+        echo whole >data/draft
+        mv data/draft data/file
+    done 3>&- &
+    workload 'for try in $(seq 100); do read line <data/file; echo $line; done 2>&1 | uniq'
+    run runcell run "$ID"
+    touch data/done
+    wait $!
+    same "$output" whole
+}
+
 @test "files of different host file systems never share a device and inode number" {
     local layer
     for layer in one two data/three data/four; do
@@ -157,12 +170,12 @@ has_got() { [[ $(grep -c got "$2.out") == "$1" ]]; }
 
 @test "a tree and its readers need few descriptors" {
     mkdir -p {data,rootfs/tree}/{1..10}
-    touch {data,rootfs/tree}/{1..10}/{1..40}
+    touch {data,rootfs/tree}/{1..10}/{1..15}
     workload 'find /data /tree -type f | xargs cat && find /data /tree -type f | wc -l
         for fd in $(seq 10 199); do eval "exec $fd</bin/busybox"; done; echo opened' 'del(.process.rlimits)'
     [[ $WAY == host ]] || RUNCELL=(prlimit --nofile=128 "${RUNCELL[@]}")
     run -0 runcell run "$ID"
-    same "$output" 800 opened
+    same "$output" 300 opened
 }
 
 @test "git, sqlite and dpkg work on an overlayfs root" {

@@ -7,7 +7,6 @@
 #include <cstdio>
 #include <functional>
 #include <map>
-#include <source_location>
 
 #include "base/error.h"
 #include "base/file.h"
@@ -17,8 +16,8 @@ namespace runcell::test {
 
 using Checks = std::map<std::string, void (*)()>;
 
-inline void require(bool holds, std::source_location where = std::source_location::current()) {
-    if (!holds) fail("line {} does not hold (last error: {})", where.line(), describe_errno(errno));
+inline void require(bool holds, int line = __builtin_LINE()) {
+    if (!holds) fail("line {} does not hold (last error: {})", line, describe_errno(errno));
 }
 
 inline bool failed_with(long result, int error) {

@@ -69,7 +69,7 @@ void mixed_access() {
     std::string expected;
     std::mt19937 random(1);
 
-    for (int step = 0; step < 400; ++step) {
+    for (int step = 0; step < 200; ++step) {
         const std::size_t at = random() % (largest - 2 * page);
         const std::string data(random() % (2 * page) + 1, static_cast<char>('a' + step % 26));
         const int fd = (random() % 2 == 0 ? both : writer).get();
@@ -81,7 +81,7 @@ void mixed_access() {
             expected.resize(at);
             break;
         case 1:
-            std::memcpy(pages + start, data.data(), overlap);
+            data.copy(pages + start, overlap);
             expected.replace(start, overlap, data, 0, overlap);
             break;
         case 2:

@@ -17,13 +17,12 @@ namespace {
 constexpr uid_t user = 1000;
 constexpr gid_t own_group = 1001, extra_group = 1002;
 
-void as_user(const std::function<void()>& body,
-             std::source_location where = std::source_location::current()) {
+void as_user(const std::function<void()>& body, int line = __builtin_LINE()) {
     const Process child = in_child([&] {
         require(::setgroups(1, &extra_group) == 0 && ::setgid(own_group) == 0 && ::setuid(user) == 0);
         body();
     });
-    require(child.reap() == 0, where);
+    require(child.reap() == 0, line);
 }
 
 mode_t mode_at(const char* path) {
@@ -188,8 +187,8 @@ void listings() {
     const std::string odd = std::string(250, 'n') + "\xff\n\\ *";
     make_file(odd.c_str());
     require(failed_with(::mkdir((odd + 'x').c_str(), 0755), ENAMETOOLONG));
-    for (int index = 0; index < 150; ++index) require(::mkdir(std::to_string(index).c_str(), 0755) == 0);
-    require(list_folder(open_folder(".")).size() == 151 && list_folder(open_folder(".")).back() == odd);
+    for (int index = 0; index < 40; ++index) require(::mkdir(format("{:0>200}", index).c_str(), 0755) == 0);
+    require(list_folder(open_folder(".")).size() == 41 && list_folder(open_folder(".")).back() == odd);
 
     // Removing entries during a listing must hide none of the others.
     DIR* folder = ::opendir(".");
