@@ -2,6 +2,7 @@
 
 #include <csignal>
 
+#include "base/file.h"
 #include "base/overloaded.h"
 #include "container/gate.h"
 #include "container/terminal.h"
@@ -15,6 +16,8 @@ Task::Task(EventLoop& loop, Tenant& tenant, const std::vector<protocol::Stream>&
     streams_.close_process_ends();
     try {
         container::await_ready(child_.channel);
+        // The machine is usually taken away as soon as the process ends, so it need not unmount first.
+        mounts_ = open_file(format("/proc/{}/ns/mnt", child_.process.pid()), O_RDONLY);
         if (terminal) streams_.use_terminal(child_.channel.take_fd());
         child_.channel.send(Done{});
     } catch (...) {

@@ -36,6 +36,7 @@ private:
     Tenant& tenant_;
     Streams streams_;
     Child child_;
+    Fd mounts_;
     Channel host_;
     EventLoop::Watch command_watch_, start_watch_, exit_watch_;
     std::function<void()> on_done_;
