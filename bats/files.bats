@@ -120,7 +120,7 @@ has_got() { [[ $(grep -c got "$2.out") == "$1" ]]; }
         look data; cat - single <&4
         until [ "$(look . | xargs)" = "new new new 1" ]; do sleep 0.1; done'
     mkfifo input
-    runcell run "$ID" <>input &>"$ID.out" 3>&- &
+    runcell run --detach "$ID" <>input &>"$ID.out" || { cat "$ID.out" && false; }
     eventually has_printed ready
     for tree in data rootfs; do
         touch --reference $tree/same-size stamp
@@ -132,8 +132,7 @@ has_got() { [[ $(grep -c got "$2.out") == "$1" ]]; }
     echo more >>data/grown
     echo rewritten >single
     echo go >input
-    eventually has_printed rewritten
-    timeout 120 tail --pid $! --follow /dev/null --sleep-interval 0.05
+    eventually has_status stopped
     same "$(cat "$ID.out")" "old old old" 0 "old old old" 0 old ready "new new new" 1 more rewritten
 }
 
