@@ -134,6 +134,7 @@ lint:
 	@contrib/install-packages build lint
 	clang-format --dry-run --Werror $(STYLED)
 	shellcheck --external-sources --source-path=SCRIPTDIR $(SCRIPTS)
+	test/layers
 	@$(MAKE) --keep-going $(patsubst %.cpp,build/tidy/%.ok,$(EVERYTHING))
 
 # The object stands for the headers that the file includes.

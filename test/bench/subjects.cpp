@@ -102,7 +102,7 @@ std::vector<Subject> boot_group() {
     std::vector<Subject> subjects = {
         running(runcell_with({"--accel", "kvm", "--boot", "cold"}), "runcell cold", small),
         qemu("QEMU microvm", "-M microvm,acpi=off -accel kvm -cpu host -m 128M -initrd peer-initrd",
-             "rdinit=/peer-init -- /bin/true"),
+             "rdinit=/peer-init /bin/true"),
         first};
     if (exists("firmware/vmlinux-generic")) {
         replace_file("generic.json",
@@ -134,7 +134,7 @@ std::vector<Subject> host_group() {
 std::vector<Subject> software_group() {
     return {running(runcell_with({"--accel", "software"}), "runcell software",
                     make_bundle("small", {"/bin/true"}, with_memory(128))),
-            qemu_with_virtiofsd("QEMU with virtiofsd", "busybox", 128, "max", "-- /bin/true")};
+            qemu_with_virtiofsd("QEMU with virtiofsd", "busybox", 128, "max", "/bin/true")};
 }
 
 // Here the peer's processor and guest are set up as ours are, so that only the file server differs.
@@ -146,7 +146,7 @@ std::vector<Subject> files_group() {
     std::vector<Subject> subjects = {
         running(runcell_with({"--accel", "software"}), "runcell files", bundle),
         qemu_with_virtiofsd("virtiofsd files", "debian", 1024, "max,erms=off,la57=off,mpx=off,svm=off",
-                            "init_on_alloc=1 noapictimer -- /bin/sh /file-work")};
+                            "init_on_alloc=1 noapictimer /bin/sh /file-work")};
     for (Subject& subject : subjects) {
         subject.steps[0].metric.clear();
         subject.markers = {{"@begin"}};
