@@ -189,6 +189,7 @@ make_nest() {
     refuses '.mounts += [{source: "data", destination: "/a", options: ["bind", "readonly"]}]' \
         'mounts[8].options: "readonly" is not an option of a bind mount'
     refuses '.mounts += [{type: "nosuchfs", destination: "/a"}]' "mounts[8] at /a: mount nosuchfs: no such device"
+    refuses '.mounts += [{type: "tmpfs", destination: "/a", options: ["size=big"]}]' 'with the options "size=big'
     refuses '.mounts += [{type: "tmpfs", destination: "/proc/sys"}]' "mounts[8] at /proc/sys: it is inside /proc"
     nothing_is_left
 }

@@ -30,9 +30,9 @@ DeviceRule parse_device_rule(const Field& field) {
                     .major = device_number(field["major"]),
                     .minor = device_number(field["minor"]),
                     .access = field["access"].or_else<std::string>("rwm")};
-    if (rule.access.empty() || rule.access.find_first_not_of("rwm") != std::string::npos) {
-        field["access"].reject("expected some of the letters r, w and m");
-    }
+    // runc passes over other letters, so configs have them.
+    std::erase_if(rule.access, [](char letter) { return letter != 'r' && letter != 'w' && letter != 'm'; });
+    if (rule.access.empty()) field["access"].reject("expected some of the letters r, w and m");
     return rule;
 }
 

@@ -12,8 +12,7 @@
 namespace runcell::container {
 namespace {
 
-void make_device(const oci::Device& device, const Root& root) {
-    const Fd folder = root.make_folder(parent_path(device.path));
+void make_device(const oci::Device& device, const Fd& folder, const Root& root) {
     const std::string name = file_name(device.path);
     const dev_t number = makedev(device.major, device.minor);
     if (::mknodat(folder.get(), name.c_str(), device.type | device.permissions, number) == 0) {
@@ -28,11 +27,10 @@ void make_device(const oci::Device& device, const Root& root) {
     }
 }
 
-void make_links(const Root& root) {
+void make_links(const Fd& dev) {
     constexpr std::pair<const char*, const char*> links[] = {
         {"fd", "/proc/self/fd"},       {"stdin", "/proc/self/fd/0"}, {"stdout", "/proc/self/fd/1"},
         {"stderr", "/proc/self/fd/2"}, {"core", "/proc/kcore"},      {"ptmx", "pts/ptmx"}};
-    const Fd dev = root.make_folder("/dev");
     ::unlinkat(dev.get(), "ptmx", 0);  // An image's own would open the host's terminals.
     for (const auto& [name, target] : links) {
         if (::symlinkat(target, dev.get(), name) < 0 && errno != EEXIST)
@@ -57,12 +55,15 @@ void populate_dev(const oci::Spec& spec, const Root& root) {
     if (bound) return;
 
     for (const oci::Device& device : spec.devices) {
-        if (device.path != "/dev/ptmx") within(device.origin, [&] { make_device(device, root); });
+        if (device.path == "/dev/ptmx") continue;
+        within(device.origin, [&] { make_device(device, root.make_folder(parent_path(device.path)), root); });
     }
+    const Fd dev = root.make_folder("/dev");
     for (const oci::Device& device : standard_devices()) {
-        if (std::ranges::count(spec.devices, device.path, &oci::Device::path) == 0) make_device(device, root);
+        if (std::ranges::count(spec.devices, device.path, &oci::Device::path) == 0)
+            make_device(device, dev, root);
     }
-    make_links(root);
+    make_links(dev);
     if (spec.process.terminal) root.make_file("/dev/console");
 }
 

@@ -93,7 +93,7 @@ void assume_identity(const oci::User& user, const oci::Capabilities& capabilitie
 
     // The kernel allows no other, and runc's own example config has long listed some.
     const std::uint64_t ambient = capabilities.ambient & capabilities.permitted & capabilities.inheritable;
-    check(::cap_reset_ambient(), "clear ambient capabilities");
+    check(::prctl(PR_CAP_AMBIENT, PR_CAP_AMBIENT_CLEAR_ALL, 0, 0, 0), "clear ambient capabilities");
     for (cap_value_t capability = 0; capability < ::cap_max_bits(); ++capability) {
         if (contains(ambient, capability))
             check(::cap_set_ambient(capability, CAP_SET), "raise an ambient capability");

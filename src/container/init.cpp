@@ -60,7 +60,7 @@ Root assemble(const oci::Spec& spec, const Cgroup& cgroup, const InitOptions& op
     const mode_t umask = ::umask(0);
     mount_all(spec.mounts, {root, cgroup, spec.namespaces.has(CLONE_NEWCGROUP), clone_source});
     if (options.populate_dev) populate_dev(spec, root);
-    within("process.cwd", [&] { root.make_folder(spec.process.cwd); });
+    if (spec.process.cwd != "/") within("process.cwd", [&] { root.make_folder(spec.process.cwd); });
     ::umask(umask);
     return root;
 }

@@ -46,8 +46,11 @@ void attach_mount(const Fd& mount, const Fd& target) {
 void mount_file_system(const Fd& target, const std::string& type, const std::string& source,
                        unsigned long flags, const std::string& data) {
     check(::fchdir(target.get()), "enter the mount point");
-    check(::mount(source.c_str(), ".", type.c_str(), flags, data.empty() ? nullptr : data.c_str()), "mount",
-          type);
+    if (::mount(source.c_str(), ".", type.c_str(), flags, data.empty() ? nullptr : data.c_str()) == 0) return;
+    const int code = errno;
+    // The options of a file system that has a source may hold its password.
+    const bool blame_options = code == EINVAL && (type == "tmpfs" || type == "devpts" || type == "proc");
+    throw SystemError(code, "mount", blame_options ? format("{} with the options \"{}\"", type, data) : type);
 }
 
 void change_mount_flags(const Fd& mount, const oci::FlagChange& change, bool recursive) {

@@ -8,7 +8,6 @@
 #include <algorithm>
 
 #include "base/file.h"
-#include "base/path.h"
 #include "container/copy_tree.h"
 #include "container/mount_calls.h"
 
@@ -17,14 +16,15 @@ namespace {
 
 using oci::Mount;
 
-bool is_in_proc(const Fd& file) {
+bool is_in_proc(const Fd& file, const Root& root) {
+    if (identity_of(file).device == root.device()) return false;  // Spares the root's file server a request.
     struct statfs status {};
     check(::fstatfs(file.get(), &status), "stat a file system");
     return status.f_type == PROC_SUPER_MAGIC;
 }
 
 // A false /proc misleads whatever privileged program reads it next. lxcfs replaces these harmless files.
-void protect_proc(const Mount& mount, const Fd& target) {
+void protect_proc(const Mount& mount, const Fd& target, const Root& root) {
     constexpr std::string_view replaceable[] = {"/proc/cpuinfo",
                                                 "/proc/diskstats",
                                                 "/proc/loadavg",
@@ -36,37 +36,45 @@ void protect_proc(const Mount& mount, const Fd& target) {
                                                 "/proc/uptime",
                                                 "/proc/sys/crypto/fips_enabled",
                                                 "/proc/sys/kernel/ns_last_pid"};
-    if (mount.type == "proc" || !is_in_proc(target)) return;
+    if (mount.type == "proc" || !is_in_proc(target, root)) return;
     if (std::ranges::count(replaceable, mount.destination) == 0) fail("it is inside /proc");
 }
 
+// Options replace the source's, as in mount(8), save those that a user namespace may not lift.
 void set_bind_flags(const Fd& bind, const oci::FlagChange& asked) {
     if (asked.empty()) return;
-    // Options replace the source's, as in mount(8), save those that a user namespace may not lift.
-    constexpr unsigned long inherited = MS_RDONLY | MS_NOSUID | MS_NODEV | MS_NOEXEC | MS_NOSYMFOLLOW;
+    constexpr unsigned long lockable = MS_RDONLY | MS_NOSUID | MS_NODEV | MS_NOEXEC;
+    constexpr unsigned long access_times = MS_NOATIME | MS_NODIRATIME | MS_RELATIME | MS_STRICTATIME;
+    // As with mount(2), the source's way with access times stays unless an option turns one on.
+    const unsigned long replaced =
+        MS_NOSYMFOLLOW | ((asked.set & access_times) != 0 ? MS_NOATIME | MS_NODIRATIME : 0);
+    const unsigned long clear = (asked.clear & ~access_times) | (replaced & ~asked.set);
     try {
-        change_mount_flags(bind, {asked.set, asked.clear | (inherited & ~asked.set)});
+        change_mount_flags(bind, {asked.set, clear | (lockable & ~asked.set)});
     } catch (const SystemError& error) {
         if (error.code() != EPERM) throw;
-        change_mount_flags(bind, asked);
+        change_mount_flags(bind, {asked.set, clear});
     }
 }
 
 void mount_bind(const Mount& mount, const Fd& bind, const Root& root) {
-    const bool folder = S_ISDIR(status_of(bind).st_mode);
+    const bool folder = identity_of(bind).is_folder;
     const Fd target = folder ? root.make_folder(mount.destination) : root.make_file(mount.destination);
-    protect_proc(mount, target);
+    protect_proc(mount, target, root);
     set_bind_flags(bind, mount.flags);
     attach_mount(bind, target);
 }
 
 void mount_tmpfs(const Mount& mount, const Root& root) {
-    const Fd existing = root.find(mount.destination);
-    const Fd target = root.make_folder(mount.destination);
-    protect_proc(mount, target);
-    // It takes the mode of the folder that it covers, unless a later option says otherwise.
-    std::string data = existing ? format("mode={:o}", status_of(existing).st_mode & 07777) : "";
-    data.append(data.empty() || mount.data.empty() ? "" : ",").append(mount.data);
+    Fd target = root.find(mount.destination);
+    std::string data = mount.data;
+    if (!target) {
+        target = root.make_folder(mount.destination);
+    } else if (("," + data).find(",mode=") == std::string::npos) {
+        data += format("{}mode={:o}", data.empty() ? "" : ",",
+                       status_of(target).st_mode & 07777);  // What it covers.
+    }
+    protect_proc(mount, target, root);
 
     const Fd covered = mount.copy_up ? open_folder(".", target.get()) : Fd();
     const bool fill_first = mount.copy_up || mount.destination == "/dev";
@@ -94,27 +102,31 @@ void mount_cgroups(const Mount& mount, const MountContext& context) {
         return bind_host_folder(hierarchies.front().path, target, mount.flags);
     }
     mount_file_system(target, "tmpfs", "tmpfs", mount.flags.set & ~MS_RDONLY, "mode=755");
-    const Root top(context.root.open(mount.destination));
+    const Fd top = context.root.open(mount.destination);
     for (const Cgroup::Hierarchy& hierarchy : hierarchies) {
-        bind_host_folder(hierarchy.path, top.make_folder(hierarchy.name), mount.flags);
+        check(::mkdirat(top.get(), hierarchy.name.c_str(), 0755), "create", hierarchy.name);
+        bind_host_folder(hierarchy.path, open_file(hierarchy.name, O_PATH, 0, top.get()), mount.flags);
         for (const std::string& alias : split(hierarchy.name, ',')) {
             if (alias == hierarchy.name) continue;
-            check(::symlinkat(hierarchy.name.c_str(), top.folder().get(), alias.c_str()), "link", alias);
+            check(::symlinkat(hierarchy.name.c_str(), top.get(), alias.c_str()), "link", alias);
         }
     }
-    change_mount_flags(top.folder(), {mount.flags.set & MS_RDONLY});
+    change_mount_flags(top, {mount.flags.set & MS_RDONLY});
+}
+
+// A link here would let an image move the real one out from under its masks.
+Fd plain_folder_for(const Mount& mount, const Root& root) {
+    Fd entry = root.find_without_following(mount.destination);
+    if (!entry) return root.make_folder(mount.destination);
+    if (!identity_of(entry).is_folder)
+        fail("{} must be mounted on ordinary directory: this is a link or a file", mount.type);
+    return entry;
 }
 
 void mount_other(const Mount& mount, const Root& root) {
-    if (mount.type == "proc" || mount.type == "sysfs") {
-        // A link here would let an image move the real one out from under its masks.
-        const Fd parent = root.make_folder(parent_path(mount.destination));
-        const Fd entry = open_if_exists(file_name(mount.destination), O_PATH | O_NOFOLLOW, parent.get());
-        if (entry && !S_ISDIR(status_of(entry).st_mode))
-            fail("{} must be mounted on ordinary directory: this is a link or a file", mount.type);
-    }
-    const Fd target = root.make_folder(mount.destination);
-    protect_proc(mount, target);
+    const bool has_masks = mount.type == "proc" || mount.type == "sysfs";
+    const Fd target = has_masks ? plain_folder_for(mount, root) : root.make_folder(mount.destination);
+    protect_proc(mount, target, root);
     mount_file_system(target, mount.type, mount.source, mount.flags.set, mount.data);
 }
 

@@ -39,7 +39,7 @@ void make_read_only(const std::string& path, const Root& root) {
 void mask(const std::string& path, const Root& root, const Fd& null) {
     const Fd target = root.find(path);
     if (!target) return;
-    if (S_ISDIR(status_of(target).st_mode)) return mount_file_system(target, "tmpfs", "tmpfs", MS_RDONLY);
+    if (identity_of(target).is_folder) return mount_file_system(target, "tmpfs", "tmpfs", MS_RDONLY);
     attach_mount(clone_mount(null, false), target);
 }
 

@@ -1,5 +1,6 @@
 #include "container/scheduling.h"
 
+#include <linux/sched.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -53,7 +54,13 @@ void apply_priorities(const oci::Process& process) {
     if (const auto& wanted = process.scheduler) {
         SchedulerAttributes attributes{sizeof attributes, wanted->policy,  wanted->flags,    wanted->nice,
                                        wanted->priority,  wanted->runtime, wanted->deadline, wanted->period};
-        check(::syscall(SYS_sched_setattr, 0, &attributes, 0), "process.scheduler: set it");
+        const long result = ::syscall(SYS_sched_setattr, 0, &attributes, 0);
+        if (result < 0 && errno == EPERM && wanted->policy == SCHED_DEADLINE) {
+            fail(
+                "process.scheduler: a deadline process scheduler can't be used together with AllowedCPUs "
+                "(linux.resources.cpu.cpus), or without privilege");
+        }
+        check(result, "process.scheduler: set it");
     }
     if (const auto& wanted = process.io_priority) {
         constexpr int class_shift = 13, who_process = 1;  // From <linux/ioprio.h>, which is not always C++.

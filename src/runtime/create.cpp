@@ -36,6 +36,7 @@ public:
             config_["process"]["env"].push_back(variable);
         }
         check_spec(spec_);
+        strip_root_from_destinations(spec_, config_);
         options.handover.check(spec_.process.terminal);
         executor_ = settings.executor == ExecutorKind::host
                         ? executor::make_host_executor()

@@ -61,7 +61,7 @@ void open_gate(Channel& gate, const oci::State& state, pid_t pid, const oci::Sec
                                            {"metadata", listener.metadata},
                                            {"state", state.to_json()}});
         const Fd notifications = gate.take_fd();
-        within("linux.seccomp.listenerPath",
+        within("linux.seccomp.listenerPath: failed to connect with seccomp agent",
                [&] { send_all(connect_to(listener.path), message.dump(), {notifications.get()}); });
         gate.send(Done{});
     }

@@ -7,6 +7,7 @@
 
 #include "base/file.h"
 #include "base/log.h"
+#include "base/path.h"
 
 namespace runcell::runtime {
 namespace {
@@ -58,6 +59,19 @@ void check_spec(oci::Spec& spec) {
             "linux.namespaces: a rootless container requires a user namespace; "
             "see `runcell spec --rootless`");
     }
+}
+
+void strip_root_from_destinations(oci::Spec& spec, Json& config) {
+    const auto is_on_host = [&](const oci::Mount& mount) {
+        return spec.root != "/" && is_within(parent_path(mount.destination), spec.root);
+    };
+    if (std::ranges::none_of(spec.mounts, is_on_host)) return;
+    std::vector<Json> mounts = config["mounts"].items();
+    for (std::size_t index = 0; index < mounts.size(); ++index) {
+        oci::Mount& mount = spec.mounts[index];
+        if (is_on_host(mount)) mounts[index]["destination"] = mount.destination.erase(0, spec.root.size());
+    }
+    config["mounts"] = mounts;
 }
 
 container::SeccompFilter seccomp_filter_for(const oci::Spec& spec, const Settings& settings) {

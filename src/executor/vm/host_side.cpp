@@ -5,6 +5,7 @@
 #include <sys/mount.h>
 #include <sys/stat.h>
 #include <sys/statfs.h>
+#include <sys/statvfs.h>
 
 #include <algorithm>
 
@@ -76,13 +77,10 @@ std::vector<Mount> host_side_mounts(const std::vector<Mount>& mounts, std::vecto
                    (mount->type == "tmpfs" || is_within(later.destination, mount->destination));
         };
         const bool remount = (mount->flags.set & MS_REMOUNT) != 0;
-        if (!is_mounted_in_guest(*mount)) {
-            kept.push_back(*mount);
-        } else if (std::ranges::any_of(guest_only, holds_it)) {
-            continue;
-        } else if (remount) {
-            if (mount->kind == Mount::Kind::bind) kept.push_back(*mount);
-        } else if (mount->kind == Mount::Kind::bind && mount->source.starts_with("/dev/")) {
+        const bool in_guest = is_mounted_in_guest(*mount);
+        const bool bind = mount->kind == Mount::Kind::bind;
+        if (in_guest && (std::ranges::any_of(guest_only, holds_it) || (remount && !bind))) continue;
+        if (!in_guest || remount || (bind && mount->source.starts_with("/dev/"))) {
             kept.push_back(*mount);
         } else if (inherits_mode(*mount) || std::any_of(mount + 1, mounts.end(), lies_below)) {
             kept.push_back(mount->type == "tmpfs"
@@ -139,6 +137,24 @@ oci::Spec host_side_spec(oci::Spec spec) {
     spec.namespaces.created &= ~(CLONE_NEWTIME | CLONE_NEWCGROUP);
     spec.namespaces.time_offsets.clear();
     return spec;
+}
+
+Json with_inherited_options(Json config, const oci::Spec& spec) {
+    constexpr Named<unsigned long> restrictions[] = {
+        {"ro", ST_RDONLY}, {"nosuid", ST_NOSUID}, {"nodev", ST_NODEV}, {"noexec", ST_NOEXEC}};
+    std::vector<Json> mounts = config["mounts"].items();
+    for (std::size_t index = 0; index < mounts.size(); ++index) {
+        const Mount& mount = spec.mounts.at(index);
+        struct statfs source {};
+        if (mount.kind != Mount::Kind::bind || !mount.flags.empty() ||
+            ::statfs(mount.source.c_str(), &source) < 0)
+            continue;
+        for (const auto& [option, flag] : restrictions) {
+            if ((source.f_flags & flag) != 0) mounts[index]["options"].push_back(option);
+        }
+    }
+    config["mounts"] = mounts;
+    return config;
 }
 
 fs::Authority authority_of(const oci::Process& process) {

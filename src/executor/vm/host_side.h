@@ -12,6 +12,9 @@ void check_suits_vm(const oci::Spec& spec);
 
 oci::Spec host_side_spec(oci::Spec spec);
 
+// A bind with no options keeps its source's, which a guest cannot see. This spells them out for it.
+Json with_inherited_options(Json config, const oci::Spec& spec);
+
 // The most that a process could do to files, whatever the guest's kernel claims for it.
 fs::Authority authority_of(const oci::Process& process);
 
