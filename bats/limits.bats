@@ -152,5 +152,5 @@ host_counts_oom_kill() { cat "$(host_cgroup memory)"/memory.{events,oom_control}
     [[ $WAY != host || -e /sys/fs/cgroup/cgroup.procs ]] || choice=pids:inner
     runcell exec --cgroup "$choice" "$ID" grep -q '/inner$' /proc/self/cgroup
     run -255 runcell exec --cgroup ../outside "$ID" true
-    contains "$output" "not a sub cgroup path"
+    contains "$output" "bad sub cgroup path"
 }

@@ -55,6 +55,20 @@ make_nest() {
     nothing_is_left
 }
 
+@test "a bind with options has only those, but keeps its source's access times; one without keeps all" {
+    mkdir source
+    mount -t tmpfs -o nosuid,noatime source source
+    bind source /plain bind
+    bind source /replaced bind nodev
+    bind source /cleared bind atime
+    bind source "$BUNDLE/rootfs/timed" bind nodiratime # As in runc, this destination is /timed.
+    workload "$TOOLS"'for path in /plain /replaced /cleared /timed; do options $path; done'
+    run -0 runcell run "$ID"
+    local times=relatime # Access times are kept by the host's side, and a guest does not show how.
+    [[ $WAY != host ]] || times=noatime
+    same "$output" "rw,nosuid,$times" "rw,nodev,$times" "rw,$times" rw,nodiratime,relatime
+}
+
 @test "a tmpfs has its options, takes the mode of what it covers, and can start as a copy" {
     mkdir -m 710 rootfs/covered
     mkdir -p rootfs/copied/folder

@@ -191,8 +191,9 @@ Cgroup Cgroup::below(const std::vector<std::string>& choices) const {
             if (!controllers.empty() && std::ranges::none_of(controllers, in_it)) continue;
             const std::string path = join_path(own.path, choice.substr(colon + 1));
             if (!is_within(path, own.path))
-                fail("--cgroup: {} is not a sub cgroup path", choice.substr(colon + 1));
-            within("--cgroup", [&] { open_folder(path); });
+                fail("--cgroup: bad sub cgroup path: {} lies outside the container's",
+                     choice.substr(colon + 1));
+            within("--cgroup: adding pid to cgroups", [&] { open_folder(path); });
             nested.state_->folders.all[index].path = path;
         }
     }

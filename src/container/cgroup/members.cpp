@@ -141,15 +141,16 @@ void refuse_if_occupied(const Hierarchy& hierarchy) {
         is_v2(hierarchy)
             ? keyed_number(read_control(hierarchy.path, "cgroup.events").value_or(""), "populated") == 1
             : !nested_members(hierarchy.path).empty();
-    if (occupied) fail("cgroup {} is not empty: it already has processes", hierarchy.path);
+    if (occupied) fail("container's cgroup is not empty: {} already has processes", hierarchy.path);
 }
 
 void refuse_if_frozen(const Folders& folders) {
     const std::string* v1 = folders.v1("freezer");
-    if (v1 != nullptr && is_frozen(folders)) fail("cgroup {} is frozen", *v1);
+    if (v1 != nullptr && is_frozen(folders))
+        fail("container's cgroup unexpectedly frozen: {} is frozen", *v1);
     const std::string* v2 = folders.v2();
     if (v2 != nullptr && keyed_number(read_control(*v2, "cgroup.events").value_or(""), "frozen") == 1) {
-        fail("cgroup {} is frozen", *v2);
+        fail("container's cgroup unexpectedly frozen: {} is frozen", *v2);
     }
 }
 

@@ -108,7 +108,8 @@ void add_block_io(Settings& settings, const oci::BlockIo& io, const ReadFile& cu
 }  // namespace
 
 Settings v1_settings(const oci::Resources& resources, const ReadFile& current) {
-    if (!resources.unified.empty()) refuse("unified", "it needs cgroup v2, and this host has v1");
+    if (!resources.unified.empty())
+        refuse("unified", "invalid configuration: it needs cgroup v2, and this host has v1");
     Settings settings;
     add_memory(settings, resources.memory, current);
     add_cpu(settings, resources.cpu, shares_and_bandwidth(resources.cpu, current), "cpu.cfs_burst_us",

@@ -141,7 +141,7 @@ Pending launch_container(const MonitorPlan& plan, const Subject& subject, const 
     const auto surroundings = child.channel.receive<Surroundings>();
     const Fd root = child.channel.take_fd();
 
-    request.config = config_for_guest(creation.config);
+    request.config = config_for_guest(with_inherited_options(creation.config, spec));
     request.hostname = surroundings.hostname;
     request.domainname = surroundings.domainname;
     request.streams = wiring.streams.layout();
