@@ -20,7 +20,7 @@ make_bundle() {
     ID=c${BUNDLE##*/}
     # The whole command, for where a function will not do.
     RUNCELL=("${AS_USER[@]}" "$PROGRAM" --root "$STATE" --cache "$FIXTURES/cache$USER_ID" "${WAY_FLAGS[@]}"
-        ${SYSTEMD:+--systemd-cgroup})
+        --config "$FIXTURES/settings.json" ${SYSTEMD:+--systemd-cgroup})
     cp -a "$FIXTURES/bundle$USER_ID/." "$BUNDLE"
     cd "$BUNDLE" || return
 }

@@ -25,6 +25,8 @@ setup_suite() {
     cp -d "$build"/runcell{,-host} "$FIXTURES/bin/"
     cp "$build"/firmware/{vmlinux,initrd} "$FIXTURES/bin/firmware/"
     find "$build/test" -maxdepth 1 -type f ! -name 'unit*' -exec cp -t "$FIXTURES/bin" {} +
+    # An emulated guest on a busy machine can take far longer to boot than the default allows.
+    echo '{"guestTimeoutSeconds": 300}' >"$FIXTURES/settings.json"
     make_bundle_fixture "${ROOTLESS:+54321}"
     [[ -z ${ROOTLESS:-} || -z ${RUNCELL_IN_LAB:-} ]] || chmod 666 /dev/kvm
 }

@@ -55,7 +55,7 @@ runs() {
     runs
     same "$(builds)" 3
     cp "$FIXTURES/bin/firmware/initrd" .
-    echo "{\"initrd\": \"$PWD/initrd\"}" >settings.json
+    jq ".initrd = \"$PWD/initrd\"" "$FIXTURES/settings.json" >settings.json
     runs --config settings.json
     touch initrd
     runs --config settings.json

@@ -23,7 +23,8 @@ Subject printing(const Runtime& runtime, const std::string& name, const std::str
     return subject;
 }
 
-// runc and crun have no `wait`, so their container's pid is watched, as by an engine.
+// runc has no `wait`, and runsc's fails if it comes late. So their container's pid is watched, as by an
+// engine.
 Subject lifecycle(const Runtime& runtime, const std::string& bundle, bool has_wait) {
     const std::string pid_file = absolute_path("pid");
     return {.name = runtime.name + " lifecycle",
@@ -90,7 +91,7 @@ std::vector<Subject> start_group() {
             printing(runc, "runc echo", echo),
             lifecycle(kvm, plain, true),
             lifecycle(runc, plain, false),
-            lifecycle(runsc, plain, true),
+            lifecycle(runsc, plain, false),
             executing(kvm, sleeper),
             executing(runc, sleeper)};
 }

@@ -2,6 +2,8 @@
 
 #include <sys/mman.h>
 
+#include <cstring>
+
 #include "base/error.h"
 
 namespace runcell::vmm::kvm {
@@ -33,6 +35,16 @@ void Mapping::overlay(std::size_t offset, std::size_t size, const Fd& file, std:
     }
     map(&bytes_[offset], size, MAP_PRIVATE | MAP_FIXED | MAP_NORESERVE, file.get(), file_offset,
         "saved memory");
+}
+
+void copy_from_file(const Fd& file, std::size_t offset, std::span<std::byte> target) {
+    if (target.empty()) return;
+    const std::size_t lead = offset % page_size, size = lead + target.size();
+    void* view = ::mmap(nullptr, size, PROT_READ, MAP_PRIVATE | MAP_POPULATE, file.get(),
+                        static_cast<off_t>(offset - lead));
+    if (view == MAP_FAILED) throw SystemError(errno, "map it");
+    std::memcpy(target.data(), static_cast<const std::byte*>(view) + lead, target.size());
+    ::munmap(view, size);
 }
 
 }  // namespace runcell::vmm::kvm

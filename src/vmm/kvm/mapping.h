@@ -28,4 +28,7 @@ private:
     std::span<std::byte> bytes_;
 };
 
+// Copies from a file that is long enough, through a mapping. `offset` need not be aligned.
+void copy_from_file(const Fd& file, std::size_t offset, std::span<std::byte> target);
+
 }  // namespace runcell::vmm::kvm

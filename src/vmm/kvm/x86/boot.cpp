@@ -2,8 +2,9 @@
 
 #include <cstring>
 
+#include "base/error.h"
 #include "base/file.h"
-#include "vmm/kvm/positioned_io.h"
+#include "vmm/kvm/mapping.h"
 #include "vmm/kvm/x86/kernel_image.h"
 #include "vmm/kvm/x86/layout.h"
 #include "vmm/kvm/x86/mp_table.h"
@@ -62,7 +63,7 @@ Module load_initrd(const Fd& file, std::uint64_t kernel_end, std::span<std::byte
     if (initrd.address + initrd.size > low_memory.size()) {
         fail("it does not fit above the kernel in {} MiB of memory", low_memory.size() >> 20);
     }
-    read_at(file, 0, low_memory.subspan(initrd.address, initrd.size));
+    copy_from_file(file, 0, low_memory.subspan(initrd.address, initrd.size));
     return initrd;
 }
 

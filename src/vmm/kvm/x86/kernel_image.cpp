@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "base/file.h"
+#include "vmm/kvm/mapping.h"
 #include "vmm/kvm/positioned_io.h"
 #include "vmm/kvm/x86/layout.h"
 
@@ -69,7 +70,7 @@ void load_segment(const Fd& file, const Elf64_Phdr& segment, std::span<std::byte
     if (segment.p_paddr > low_memory.size() || segment.p_memsz > low_memory.size() - segment.p_paddr) {
         fail("it does not fit in {} MiB of memory", low_memory.size() >> 20);
     }
-    read_at(file, segment.p_offset, low_memory.subspan(segment.p_paddr, segment.p_filesz));
+    copy_from_file(file, segment.p_offset, low_memory.subspan(segment.p_paddr, segment.p_filesz));
 }
 
 }  // namespace
