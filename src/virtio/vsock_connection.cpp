@@ -19,8 +19,12 @@ msghdr message_of(std::span<const iovec> pieces) {
 }  // namespace
 
 Connection::Connection(EventLoop& loop, Fd socket, std::uint32_t host_port, std::uint32_t guest_port,
-                       std::function<void()> on_progress)
-    : socket_(std::move(socket)), host_port_(host_port), guest_port_(guest_port) {
+                       std::string greeting, std::function<void()> on_progress)
+    : socket_(std::move(socket)),
+      host_port_(host_port),
+      guest_port_(guest_port),
+      buffer_size_(greeting.empty() ? buffer_size : relay_buffer_size),
+      greeting_(std::move(greeting)) {
     watch_ = loop.watch(socket_, 0, [this, on_progress = std::move(on_progress)](std::uint32_t events) {
         on_socket(events);
         on_progress();
@@ -51,7 +55,7 @@ void Connection::receive(const Header& header, Buffers& payload) {
         phase_ = Phase::established;
         break;
     case Operation::data:
-        if (header.length > payload.size() || header.length > buffer_size - backlog_.size()) return reset();
+        if (header.length > payload.size() || header.length > buffer_size_ - backlog_.size()) return reset();
         if ((guest_stopped_ & stops_sending) != 0) return reset();
         payload.truncate(header.length);
         forward(payload);
@@ -166,6 +170,12 @@ std::size_t Connection::write_to_host(std::span<const iovec> pieces, std::size_t
 
 std::size_t Connection::read_from_host(Buffers& room) {
     room.truncate(std::min(credit(), packet_limit));
+    if (!greeting_.empty()) {
+        const std::size_t size = std::min(greeting_.size(), room.size());
+        room.write(greeting_.data(), size);
+        greeting_.erase(0, size);
+        return size;
+    }
     msghdr message = message_of(room.pieces());
     const ssize_t count = ::recvmsg(socket_.get(), &message, MSG_DONTWAIT);
     if (count == 0 || (count < 0 && errno != EAGAIN)) {
@@ -202,7 +212,7 @@ std::uint32_t Connection::credit() const {
 // Every packet carries credit; one is sent just for that when the guest has used half of what it knows of.
 // Linux uses no more credit than the size of its own buffer.
 bool Connection::owes_credit() const {
-    const std::uint32_t window = std::min(buffer_size, guest_buffer_size_);
+    const std::uint32_t window = std::min(buffer_size_, guest_buffer_size_);
     return credit_requested_ || (forwarded_ != forwarded_told_ && received_ - forwarded_told_ >= window / 2);
 }
 
@@ -212,7 +222,7 @@ Header Connection::packet(Operation operation) {
     return {.source_port = host_port_,
             .target_port = guest_port_,
             .operation = operation,
-            .buffer_size = buffer_size,
+            .buffer_size = buffer_size_,
             .forwarded = forwarded_};
 }
 

@@ -16,13 +16,16 @@ public:
     // The credit that the guest gets, and so the most that is held for a host peer that does not read.
     static constexpr std::uint32_t buffer_size = 256 << 10;
 
+    // The same for a connection with a greeting, of which a guest can ask for many.
+    static constexpr std::uint32_t relay_buffer_size = 64 << 10;
+
     // This much follows the request without waiting for the answer, which saves a round trip. Linux accepts
     // a connection as it reads the request, and gives it 256 KiB unless the listener asked for less.
     static constexpr std::uint32_t early_credit = 64 << 10;
 
     // `on_progress` runs after each event on the socket, and may destroy the connection.
     Connection(EventLoop& loop, Fd socket, std::uint32_t host_port, std::uint32_t guest_port,
-               std::function<void()> on_progress);
+               std::string greeting, std::function<void()> on_progress);
     Connection(const Connection&) = delete;
     Connection& operator=(const Connection&) = delete;
     ~Connection();
@@ -67,6 +70,8 @@ private:
     Fd socket_;
     const std::uint32_t host_port_;
     const std::uint32_t guest_port_;
+    const std::uint32_t buffer_size_;
+    std::string greeting_;  // What has yet to be sent of it.
     Phase phase_ = Phase::unsent;
     Input input_ = Input::readable;
     bool hung_up_ = false;

@@ -56,9 +56,9 @@ void VsockDevice::persist(Archive& archive) {
     if (refusals_.size() > refusal_limit) fail("malformed data: too many vsock packets are pending");
 }
 
-void VsockDevice::connect(Fd stream, std::uint32_t guest_port) {
-    if (waiting_.size() + connections_.size() >= connection_limit) return;
-    waiting_.push_back({std::move(stream), guest_port});
+void VsockDevice::connect(Fd stream, std::uint32_t guest_port, std::string greeting) {
+    if (connections() >= connection_limit) return;
+    waiting_.push_back({std::move(stream), guest_port, std::move(greeting)});
     // Put off until the loop's next turn, so that connections made together share one interrupt.
     if (waiting_.size() == 1 && ready_ && to_guest_ != nullptr) signal_event(to_guest_->kick());
 }
@@ -67,9 +67,9 @@ void VsockDevice::start_waiting() {
     constexpr std::uint32_t any_port = UINT32_MAX;
     for (Waiting& waiting : std::exchange(waiting_, {})) {
         std::uint32_t port = ++last_port_;
-        while (port <= ready_port || port == any_port || connections_.contains(port)) port = ++last_port_;
+        while (port <= call_port || port == any_port || connections_.contains(port)) port = ++last_port_;
         connections_.try_emplace(port, loop_, std::move(waiting.stream), port, waiting.guest_port,
-                                 [this, port] {
+                                 std::move(waiting.greeting), [this, port] {
                                      review(port);
                                      if (to_guest_ != nullptr) give_packets();
                                  });
@@ -98,6 +98,7 @@ void VsockDevice::dispatch(const Header& header, Buffers& payload) {
             return review(host_port);
         }
         if (host_port == ready_port && header.operation == Operation::request) ready_ = true;
+        if (host_port == call_port && header.operation == Operation::request) on_guest_call();
     }
     // A guest that piles up refusals without taking them loses the later ones, and holds up nothing.
     if (header.operation == Operation::reset || refusals_.size() >= refusal_limit) return;

@@ -16,14 +16,21 @@ class VsockDevice final : public Device {
 public:
     // The guest says that it is listening by connecting to this port. Like any other, it is refused.
     static constexpr std::uint32_t ready_port = 1;
+    // And here, that it has something to say. The host answers by connecting, so that only whoever holds
+    // the guest's port is heard, and never a workload.
+    static constexpr std::uint32_t call_port = 2;
     static constexpr std::size_t connection_limit = 1024;
     static constexpr std::size_t refusal_limit = 256;
 
     explicit VsockDevice(EventLoop& loop) : loop_(loop) {}
 
-    // Bridges a Unix stream socket to a new connection, from the loop's next turn or once the guest is ready.
+    // Bridges a stream socket to a new connection, from the loop's next turn or once the guest is ready.
     // The socket is closed if the guest refuses, or if there are too many. No call on it ever blocks.
-    void connect(Fd stream, std::uint32_t guest_port);
+    // The guest reads the greeting before the socket's bytes.
+    void connect(Fd stream, std::uint32_t guest_port, std::string greeting = {});
+    std::size_t connections() const { return waiting_.size() + connections_.size(); }
+
+    std::function<void()> on_guest_call = [] {};
 
     // Runs when the guest becomes ready, but not when a ready one is restored. No waiting connection has
     // been started yet, so the device can be saved from here.
@@ -40,6 +47,7 @@ private:
     struct Waiting {
         Fd stream;
         std::uint32_t guest_port;
+        std::string greeting;
     };
     struct Open : vsock::Connection {
         using Connection::Connection;
@@ -61,7 +69,7 @@ private:
     EventLoop::Watch from_guest_watch_;
 
     bool ready_ = false;
-    std::uint32_t last_port_ = ready_port;
+    std::uint32_t last_port_ = call_port;
     std::vector<Waiting> waiting_;
     std::unordered_map<std::uint32_t, Open> connections_;  // By host port.
     std::deque<std::uint32_t> turns_;                      // Those with something to say, a packet each.

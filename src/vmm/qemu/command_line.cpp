@@ -34,6 +34,12 @@ std::string front_end(const virtio::Description& device, std::size_t index) {
                       index, device.queues - 1, device.queue_size);
     case VIRTIO_ID_VSOCK:
         return format("vhost-user-vsock-device,chardev=device{}", index);
+    case VIRTIO_ID_NET:
+        // No control queue: QEMU would serve it itself, and our device has nothing to control.
+        return format(
+            "virtio-net-device,netdev=device{},ctrl_vq=off,ctrl_rx=off,ctrl_rx_extra=off,ctrl_vlan=off,"
+            "ctrl_mac_addr=off,ctrl_guest_offloads=off,guest_announce=off",
+            index);
     default:
         fail("the software accelerator has no virtio device of type {}", device.type);
     }
@@ -67,9 +73,16 @@ std::vector<std::string> command_line(const std::string& program, const MachineC
     add("-chardev", "stdio,id=console,signal=off");
     add("-serial", "chardev:console");
     add("-global", "virtio-mmio.force-legacy=false");
+    auto socket = sockets.begin();
     for (std::size_t index = 0; index < config.devices.size(); ++index) {
-        add("-chardev", format("socket,id=device{},fd={}", index, sockets.at(index)));
-        add("-device", front_end(config.devices[index]->describe(), index));
+        const virtio::Description device = config.devices[index]->describe();
+        if (device.type == VIRTIO_ID_NET) {
+            add("-chardev", format("socket,id=device{},path=/{}", index, network_socket_name));
+            add("-netdev", format("vhost-user,id=device{0},chardev=device{0}", index));
+        } else {
+            add("-chardev", format("socket,id=device{},fd={}", index, *socket++));
+        }
+        add("-device", front_end(device, index));
     }
     add("-device", "virtio-balloon-device,free-page-reporting=on");
     return line;

@@ -7,7 +7,9 @@
 #include <sys/mount.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
+#include <sys/socket.h>
 #include <sys/syscall.h>
+#include <sys/un.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -64,6 +66,7 @@ void leave_caller(const Inmate& inmate, std::vector<int> keep) {
         check(::dup2(inmate.output, stream), "redirect output");
     check(::dup2(make_pipe().read.get(), STDIN_FILENO), "redirect input");
     keep.insert(keep.end(), inmate.descriptors.begin(), inmate.descriptors.end());
+    for (const Inmate::Listener& listener : inmate.listeners) keep.push_back(listener.socket);
     close_all_except(std::move(keep));
 }
 
@@ -88,10 +91,13 @@ public:
         check(::mount("jail", "/proc", "tmpfs", MS_NOSUID | MS_NODEV, "mode=755"), "mount a root");
         check(::chdir("/proc"), "enter the root");
         for (const auto& [path, source] : sources) add(path, source);
+        for (const Inmate::Listener& listener : inmate.listeners) add_listener(listener);
+        if (!inmate.scratch.empty()) make_folders('.' + inmate.scratch, 0755);
         check(::syscall(SYS_pivot_root, ".", "."), "change root");
         check(::umount2(".", MNT_DETACH), "detach the host's root");
         check(::chdir("/"), "enter the root");
         restrict(AT_FDCWD, "/", AT_RECURSIVE);
+        if (!inmate.scratch.empty()) add_scratch(inmate.scratch);
     }
 
     void empty() const {
@@ -123,6 +129,25 @@ private:
         const unsigned flags = OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC | AT_EMPTY_PATH | AT_RECURSIVE;
         const Fd tree(check(::open_tree(source.get(), "", flags), "bind", path));
         check(::move_mount(tree.get(), "", AT_FDCWD, target.c_str(), MOVE_MOUNT_F_EMPTY_PATH), "bind", path);
+        mounts_.push_back(path);
+    }
+
+    void add_listener(const Inmate::Listener& listener) {
+        const Fd socket(listener.socket);
+        sockaddr_un address{.sun_family = AF_UNIX};
+        listener.name.copy(address.sun_path, sizeof address.sun_path - 1);
+        check(::bind(socket.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address), "bind",
+              listener.name);
+        check(::chmod(address.sun_path, 0666), "open up", listener.name);
+        check(::listen(socket.get(), 1), "listen on", listener.name);
+        entries_.push_back('/' + listener.name);
+    }
+
+    void add_scratch(const std::string& path) {
+        check(::mount("scratch", path.c_str(), "tmpfs", MS_NOSUID | MS_NODEV | MS_NOEXEC,
+                      "size=4k,nr_inodes=8"),
+              "mount", path);
+        entries_.push_back(path);
         mounts_.push_back(path);
     }
 
@@ -166,7 +191,8 @@ int keep_watch(const Inmate& inmate, Channel& owner, const Process& owner_proces
 Jail::Jail(const Inmate& inmate) {
     const Identity identity;
     const Process self = Process::open(::getpid()).value_or(Process());
-    std::uint64_t namespaces = CLONE_NEWNS | CLONE_NEWPID | CLONE_NEWNET | CLONE_NEWIPC | CLONE_NEWUTS;
+    std::uint64_t namespaces = CLONE_NEWNS | CLONE_NEWPID | CLONE_NEWIPC | CLONE_NEWUTS;
+    if (!inmate.shares_network) namespaces |= CLONE_NEWNET;
     if (identity.user != 0) namespaces |= CLONE_NEWUSER;
     warden_ = spawn({.clone_flags = namespaces}, [&](Channel& owner) {
         if (identity.user != 0) map_identity(identity);
@@ -184,6 +210,10 @@ Jail::~Jail() {
     ::eventfd_write(end_.get(), 1);
     siginfo_t info{};
     uninterrupted([&] { return ::waitid(P_PIDFD, warden().pidfd().get(), &info, WEXITED); });
+}
+
+Fd Jail::open_scratch(const std::string& path) const {
+    return open_folder(format("/proc/{}/root{}", warden().pid(), path));
 }
 
 void Jail::empty_root() {

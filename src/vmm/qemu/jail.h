@@ -18,11 +18,19 @@ struct Inmate {
         std::string host_path;
     };
 
+    struct Listener {
+        std::string name;  // In the jail's root.
+        int socket;        // The owner's, which is bound there and made to listen.
+    };
+
     std::string program;
     std::vector<std::string> arguments;
     std::vector<Input> inputs;
+    std::vector<Listener> listeners;
     std::vector<int> descriptors;  // Inherited under the same numbers.
     int output = -1;               // Becomes standard output and standard error.
+    bool shares_network = false;
+    std::string scratch;  // If set, a small writable folder at this path.
 };
 
 class Jail {
@@ -32,6 +40,8 @@ public:
     Jail(const Jail&) = delete;
     Jail& operator=(const Jail&) = delete;
     ~Jail();  // Ends the program and waits.
+
+    Fd open_scratch(const std::string& path) const;  // Until the root is emptied.
 
     // For when the program has loaded all that it needs.
     void empty_root();

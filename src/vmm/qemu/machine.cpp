@@ -1,8 +1,10 @@
 #include "vmm/qemu/machine.h"
 
+#include <linux/virtio_ids.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <list>
 #include <mutex>
 
@@ -25,13 +27,17 @@ std::string find_qemu() {
     return real_path(*path);
 }
 
+bool is_network(const virtio::Device* device) {
+    return device->describe().type == VIRTIO_ID_NET;
+}
+
 // QEMU asks each device for its features as it builds the machine, after reading all its files and before
 // running any guest instruction. Leaving the question unanswered holds the guest back until start().
 class QemuMachine final : public Machine {
 public:
     QemuMachine(const MachineConfig& config, EventLoop& loop)
         : on_stop_(config.on_stop), jail_(start_qemu(config, loop)) {
-        wait_until_loaded();
+        wait_until_loaded(config, loop);
         jail_.empty_root();
         console_watch_ = loop.watch(console_, EPOLLIN, [this](std::uint32_t) { read_console(); });
         exit_watch_ = loop.watch(jail_.warden().pidfd(), EPOLLIN, [this](std::uint32_t) { on_exit(); });
@@ -57,19 +63,44 @@ private:
 
         std::vector<Fd> sockets;
         for (virtio::Device* device : config.devices) {
+            if (is_network(device)) {
+                network_listener_ =
+                    Fd(check(::socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0), "make a socket"));
+                qemu.listeners.push_back({network_socket_name, network_listener_.get()});
+                continue;
+            }
             auto [ours, theirs] = make_socket_pair();
-            backends_.emplace_back(loop, std::move(ours), *device, config.memory_bytes,
-                                   [this](const std::string& reason) { halt(reason); });
+            add_backend(config, loop, std::move(ours), *device);
             qemu.descriptors.push_back(sockets.emplace_back(std::move(theirs)).get());
         }
         qemu.arguments = command_line(qemu.program, config, qemu.descriptors);
         return Jail(qemu);
     }
 
-    void wait_until_loaded() {
+    VhostUserBackend& add_backend(const MachineConfig& config, EventLoop& loop, Fd socket,
+                                  virtio::Device& device) {
+        return backends_.emplace_back(loop, std::move(socket), device, config.memory_bytes,
+                                      [this](const std::string& reason) { halt(reason); });
+    }
+
+    // Says whether `early` became readable before QEMU asked its first device, or ended.
+    bool comes_before_load(int early) const {
+        const auto ready = wait_readable({backends_.front().socket().get(), early}, load_deadline);
+        if (!ready) fail("it did not load in {} s", load_deadline.count());
+        return *ready == 1;
+    }
+
+    void wait_until_loaded(const MachineConfig& config, EventLoop& loop) {
+        // QEMU asks a network's back end earlier still, before it has read its files.
+        if (comes_before_load(network_listener_.get())) {
+            virtio::Device& device = **std::ranges::find_if(config.devices, is_network);
+            VhostUserBackend& network =
+                add_backend(config, loop, accept_connection(network_listener_), device);
+            while (comes_before_load(network.socket().get())) network.receive();
+        }
+        network_listener_ = Fd();
+
         const Fd& socket = backends_.front().socket();
-        if (!wait_readable({socket.get()}, load_deadline))
-            fail("it did not load in {} s", load_deadline.count());
         char first = 0;
         if (::recv(socket.get(), &first, 1, MSG_PEEK) == 1) return;
         const int status = jail_.warden().peek_status();
@@ -114,6 +145,7 @@ private:
     std::string fault_;
     ConsoleTail tail_;
     Fd console_;
+    Fd network_listener_;
     std::list<VhostUserBackend> backends_;
     Jail jail_;
     EventLoop::Watch console_watch_;
@@ -124,7 +156,8 @@ private:
 
 std::unique_ptr<Machine> launch(const MachineConfig& config, EventLoop& loop) {
     return within("start QEMU", [&]() -> std::unique_ptr<Machine> {
-        if (config.cpus == 0 || config.devices.empty()) fail("a machine needs a processor and a device");
+        if (config.cpus == 0 || std::ranges::all_of(config.devices, is_network))
+            fail("a machine needs a processor, and a device besides its network");
         return std::make_unique<QemuMachine>(config, loop);
     });
 }

@@ -10,7 +10,7 @@ namespace runcell::vmm::qemu {
 inline constexpr const char* program_name = "qemu-system-x86_64";
 
 // Returns once QEMU is loaded and confined. It forks, so call it before any thread starts. The machine needs
-// at least one device, and has no vCPU thread in this process to confine.
+// a device besides its network, and has no vCPU thread in this process to confine.
 std::unique_ptr<Machine> launch(const MachineConfig& config, EventLoop& loop);
 
 }  // namespace runcell::vmm::qemu

@@ -17,13 +17,13 @@ using namespace vhost_user;
 
 namespace {
 
-// QEMU keeps the event queue of a vsock device to itself, and the configuration of a file system.
+// QEMU keeps the event queue of a vsock device to itself, and the configuration of the others.
 std::size_t served_queues(const virtio::Description& device) {
     return device.type == VIRTIO_ID_VSOCK ? 2 : device.queues;
 }
 
 std::uint64_t protocol_features(const virtio::Description& device) {
-    return device.type == VIRTIO_ID_FS ? 0 : config_protocol_feature;
+    return device.type == VIRTIO_ID_VSOCK ? config_protocol_feature : 0;
 }
 
 std::uint16_t ring_number(std::uint32_t value) {
@@ -123,8 +123,7 @@ void VhostUserBackend::handle(Request request, std::string_view payload, const s
     case Request::set_ring_addresses:
         return set_ring_addresses(decode<RingAddresses>(payload));
     case Request::set_ring_kick:
-        idle_ring(decode<std::uint64_t>(payload)).kick = duplicate(sole_event(fds).get());
-        return;
+        return set_ring_kick(decode<std::uint64_t>(payload), fds);
     case Request::set_ring_call:
         return set_ring_call(decode<std::uint64_t>(payload), fds);
     case Request::set_ring_enabled:
@@ -184,11 +183,18 @@ void VhostUserBackend::set_ring_call(std::uint64_t index, const std::vector<Fd>&
     if (active_) signal_event(call);
 }
 
-// QEMU first describes the rings that the driver uses, and then enables every ring.
+// The last step in describing a ring. QEMU enables a network device's rings before it describes them.
+void VhostUserBackend::set_ring_kick(std::uint64_t index, const std::vector<Fd>& fds) {
+    idle_ring(index).kick = duplicate(sole_event(fds).get());
+    if (std::ranges::all_of(rings_, [](const Ring& ring) { return ring.enabled && ring.kick; })) activate();
+}
+
+// For other devices it first describes the rings that the driver uses, and then enables every ring.
 void VhostUserBackend::set_ring_enabled(const RingValue& message) {
     ring(message.index).enabled = message.value != 0;
     if (!std::ranges::all_of(rings_, &Ring::enabled)) return deactivate();
-    if (!active_) activate();
+    const auto described = [](const Ring& ring) { return static_cast<bool>(ring.kick); };
+    if (!active_ && std::ranges::any_of(rings_, described)) activate();
 }
 
 RingValue VhostUserBackend::stop_ring(std::uint32_t index) {

@@ -22,7 +22,8 @@ public:
 
     const Fd& socket() const { return socket_; }
 
-    void start();  // Nothing is answered until this is called.
+    void start();    // From now on the loop answers.
+    void receive();  // Takes what has come of the next message. The socket must be readable.
 
 private:
     struct Ring {
@@ -33,7 +34,6 @@ private:
         std::optional<virtio::Queue> queue;
     };
 
-    void receive();
     void handle(vhost_user::Request request, std::string_view payload, const std::vector<Fd>& fds);
     void reply(vhost_user::Request request, std::string_view payload) const;
 
@@ -42,6 +42,7 @@ private:
     void set_memory_table(std::string_view payload, const std::vector<Fd>& files);
     void set_ring_addresses(const vhost_user::RingAddresses& addresses);
     void set_ring_call(std::uint64_t index, const std::vector<Fd>& fds);
+    void set_ring_kick(std::uint64_t index, const std::vector<Fd>& fds);
     void set_ring_enabled(const vhost_user::RingValue& message);
     vhost_user::RingValue stop_ring(std::uint32_t index);
 
