@@ -1,0 +1,34 @@
+#include "net/links.h"
+
+#include <linux/rtnetlink.h>
+#include <net/if.h>
+#include <sys/ioctl.h>
+
+#include "base/error.h"
+
+namespace runcell::net {
+
+using namespace netlink;
+
+int link_index(const Socket& routes, const std::string& name) {
+    ifreq request{};
+    name.copy(request.ifr_name, IFNAMSIZ - 1);
+    check(::ioctl(routes.fd().get(), SIOCGIFINDEX, &request), "find the interface", name);
+    return request.ifr_ifindex;
+}
+
+void change_link(const Socket& routes, int index, unsigned flags, unsigned mask,
+                 const std::string& attributes) {
+    const ifinfomsg header{.ifi_index = index, .ifi_flags = flags, .ifi_change = mask};
+    routes.perform({RTM_SETLINK, 0, bytes_of(header) + attributes, "change an interface"});
+}
+
+void forbid_own_addresses(const Socket& routes, int index) try {
+    const std::string mode =
+        attribute(IFLA_INET6_ADDR_GEN_MODE, bytes_of(std::uint8_t{IN6_ADDR_GEN_MODE_NONE}));
+    change_link(routes, index, 0, 0, nested(IFLA_AF_SPEC, nested(AF_INET6, mode)));
+} catch (const SystemError& error) {
+    if (error.code() != EAFNOSUPPORT) throw;  // It has no IPv6 at all.
+}
+
+}  // namespace runcell::net

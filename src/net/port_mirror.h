@@ -1,0 +1,34 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <vector>
+
+#include "base/event_loop.h"
+#include "net/endpoint.h"
+
+namespace runcell::net {
+
+// Listens in this namespace wherever the guest listens in its own.
+class PortMirror {
+public:
+    using OnConnection = std::function<void(Fd connection)>;
+
+    PortMirror(EventLoop& loop, OnConnection on_connection)
+        : loop_(loop), on_connection_(std::move(on_connection)) {}
+
+    // Returns why each that could not be opened was not. They are tried again next time.
+    std::vector<std::string> mirror(const std::vector<Endpoint>& endpoints);
+
+private:
+    struct Listener {
+        Fd socket;
+        EventLoop::Watch watch;
+    };
+
+    EventLoop& loop_;
+    OnConnection on_connection_;
+    std::map<Endpoint, Listener> listeners_;
+};
+
+}  // namespace runcell::net

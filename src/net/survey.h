@@ -1,0 +1,42 @@
+// Reading the network namespace in which these objects were made.
+#pragma once
+
+#include <set>
+#include <string>
+#include <vector>
+
+#include "net/netlink.h"
+#include "protocol/network.h"
+
+namespace runcell::net {
+
+// A quick look, which needs no privilege and opens nothing after the constructor.
+class Glance {
+public:
+    explicit Glance(const Fd& proc);
+
+    // Whether there is more than a new namespace has: an interface, an address, or a UDP socket, which
+    // may be a resolver's.
+    bool sees_anything() const;
+
+    std::vector<int> descriptors() const { return {routes_.fd().get(), socket_counts_.get()}; }
+
+private:
+    netlink::Socket routes_{NETLINK_ROUTE};
+    Fd socket_counts_;
+};
+
+struct Survey {
+    protocol::NetworkState state;          // Its links have no tags yet, and it has no resolvers.
+    std::vector<std::string> unsupported;  // Interfaces that are up and are not Ethernet.
+};
+
+Survey survey(const netlink::Socket& routes, const std::set<int>& ignored_links = {});
+
+// Readable once a survey may give another result.
+netlink::Socket watch_namespace();
+
+// The DNS servers on the IPv4 loopback, from an open /proc/net/udp.
+std::vector<protocol::Endpoint> find_resolvers(const Fd& udp_table);
+
+}  // namespace runcell::net
