@@ -70,7 +70,8 @@ void Server::handle(const protocol::CreateContainer& request, Channel& host) {
     refresh(request.seed, request.wall_time_ns);
     phases::end("refresh");
     Berth berth = spare_berth_ ? *std::exchange(spare_berth_, std::nullopt) : Berth(berths_made_++);
-    const auto [entry, added] = tenants_.try_emplace(request.id, loop_, std::move(berth), request);
+    const auto [entry, added] =
+        tenants_.try_emplace(request.id, loop_, switchboard_, std::move(berth), request);
     if (!added) fail("container {} is already in this guest", request.id);
     Tenant& created = entry->second;
     const auto spawn = [&](const std::vector<int>& descriptors) { return created.spawn_first(descriptors); };

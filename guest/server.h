@@ -5,6 +5,7 @@
 
 #include "base/channel.h"
 #include "base/event_loop.h"
+#include "guest/network.h"
 #include "guest/task.h"
 #include "guest/tenant.h"
 
@@ -37,6 +38,8 @@ private:
     Tenant& tenant(const std::string& id);
 
     EventLoop loop_;
+    Switchboard switchboard_{loop_};
+    Network network_{loop_, switchboard_};
     Fd listener_;
     EventLoop::Watch listener_watch_;
     std::map<int, Caller> callers_;  // Those whose request has yet to come, by descriptor.

@@ -31,7 +31,8 @@ std::string read_if_alive(pid_t pid, std::string_view name) {
 
 }  // namespace
 
-Tenant::Tenant(EventLoop& loop, Berth berth, const protocol::CreateContainer& request)
+Tenant::Tenant(EventLoop& loop, Switchboard& switchboard, Berth berth,
+               const protocol::CreateContainer& request)
     : keyring_(request.new_keyring ? request.id : ""),
       spec_(protocol::guest_spec(oci::parse_spec(Json::parse(request.config), "/"), export_path(request.id))),
       seccomp_(request.seccomp),
@@ -39,6 +40,7 @@ Tenant::Tenant(EventLoop& loop, Berth berth, const protocol::CreateContainer& re
     phases::end("config");
     spec_.hostname = request.hostname;
     spec_.domainname = request.domainname;
+    if (!request.sockets.destinations.empty()) sockets_.emplace(loop, switchboard, request.sockets, spec_);
     berth_.limit(spec_.resources);
     memory_watch_ =
         loop.watch(berth_.memory_events, EPOLLPRI | EPOLLET, [this](std::uint32_t) { look_for_oom(); });

@@ -7,6 +7,7 @@
 #include "base/event_loop.h"
 #include "base/process.h"
 #include "guest/berth.h"
+#include "guest/socket_relay.h"
 #include "oci/spec.h"
 #include "protocol/messages.h"
 
@@ -15,7 +16,7 @@ namespace runcell::guest {
 // One of the containers in this guest.
 class Tenant {
 public:
-    Tenant(EventLoop& loop, Berth berth, const protocol::CreateContainer& request);
+    Tenant(EventLoop& loop, Switchboard& switchboard, Berth berth, const protocol::CreateContainer& request);
 
     const oci::Spec& spec() const { return spec_; }
 
@@ -38,6 +39,7 @@ private:
     oci::Spec spec_;
     container::SeccompFilter seccomp_;
     Berth berth_;
+    std::optional<SocketRelay> sockets_;
     Process first_;
     EventLoop::Watch memory_watch_;
     std::uint64_t oom_kills_ = 0;

@@ -31,6 +31,14 @@ struct Stream {
     void persist(Archive& archive) { archive(descriptors, input, output); }
 };
 
+// The mounts whose source is a Unix socket. protocol/network.h says how they are reached.
+struct BoundSockets {
+    std::uint64_t line = 0;  // Its ticket.
+    std::vector<std::string> destinations;
+
+    void persist(Archive& archive) { archive(line, destinations); }
+};
+
 // These two are answered with Spawned. The connection then carries Commands and Events, and
 // the process is killed if it closes.
 struct CreateContainer {
@@ -41,10 +49,11 @@ struct CreateContainer {
     std::string hostname, domainname;  // As the container's uts namespace on the host has them.
     container::SeccompFilter seccomp;
     bool new_keyring = true;
+    BoundSockets sockets;
     std::vector<Stream> streams;
 
     void persist(Archive& archive) {
-        archive(id, seed, wall_time_ns, config, hostname, domainname, seccomp, new_keyring, streams);
+        archive(id, seed, wall_time_ns, config, hostname, domainname, seccomp, new_keyring, sockets, streams);
     }
 };
 

@@ -1,6 +1,7 @@
 #include "executor/vm/confinement.h"
 
 #include <linux/capability.h>
+#include <linux/if_tun.h>
 #include <linux/kvm.h>
 #include <malloc.h>
 #include <sched.h>
@@ -8,6 +9,7 @@
 #include <sys/mman.h>
 #include <sys/mount.h>
 #include <sys/prctl.h>
+#include <sys/socket.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -53,12 +55,23 @@ AllowList event_loop_thread(Accelerator accelerator) {
     AllowList list = any_thread();
     allow_starting_threads(list);
     list.allow({SYS_accept4, SYS_close, SYS_epoll_ctl, SYS_epoll_wait, SYS_eventfd2, SYS_fcntl, SYS_getegid,
-                SYS_geteuid, SYS_poll, SYS_read, SYS_recvmsg, SYS_seccomp, SYS_sendmsg, SYS_shutdown});
+                SYS_geteuid, SYS_poll, SYS_read, SYS_readv, SYS_recvmsg, SYS_seccomp, SYS_sendmsg,
+                SYS_shutdown, SYS_writev});
     if (accelerator == Accelerator::software)
         return list.allow({SYS_dup3, SYS_fstat, SYS_newfstatat, SYS_waitid});
     allow_ioctls(list, {KVM_RUN});
     const auto self = static_cast<std::uint32_t>(::getpid());
     return list.allow({SYS_getpid}).allow_if(SYS_tgkill, 0, UINT32_MAX, {self});
+}
+
+AllowList helper_process() {
+    return any_thread().allow({SYS_close, SYS_connect, SYS_epoll_ctl, SYS_epoll_wait, SYS_poll, SYS_read,
+                               SYS_recvfrom, SYS_recvmsg, SYS_sendmsg, SYS_sendto});
+}
+
+void make_root(const char* folder) {
+    check(::chdir(folder), "enter", folder);
+    check(::chroot("."), "change the root to", folder);
 }
 
 void lock_down(std::uint64_t capabilities, const AllowList& calls) {
@@ -80,9 +93,38 @@ void confine_stand_in() {
     AllowList list = any_thread();
     allow_starting_threads(list);
     allow_ioctls(list, {TCGETS, _IOR('T', 0x2A, int) /* TCGETS2 */, TIOCGWINSZ});
-    list.allow({SYS_accept4, SYS_close, SYS_flock, SYS_poll, SYS_pwrite64, SYS_read, SYS_recvmsg, SYS_sendmsg,
-                SYS_sendto, SYS_shutdown, SYS_timerfd_settime});
+    list.allow({SYS_accept4, SYS_close, SYS_flock, SYS_lseek, SYS_poll, SYS_pwrite64, SYS_read, SYS_recvfrom,
+                SYS_recvmsg, SYS_sendmsg, SYS_sendto, SYS_shutdown, SYS_timerfd_settime});
     lock_down(0, list);
+}
+
+void confine_socket_relay(const oci::User& user, std::uint64_t capabilities) {
+    make_root("/proc/self/fd");
+    container::assume_identity(user, {.effective = capabilities, .permitted = capabilities}, 0);
+    check(::prctl(PR_SET_DUMPABLE, 0), "hide the process");
+    AllowList list = helper_process();
+    list.allow({SYS_setgroups, SYS_setresgid, SYS_setresuid, SYS_timerfd_settime});
+    lock_down(capabilities, list.allow_if(SYS_socket, 0, UINT32_MAX, {AF_UNIX}));
+}
+
+void confine_network_keeper(bool host_network, bool low_ports) {
+    AllowList list = helper_process();
+    list.allow(
+        {SYS_accept4, SYS_bind, SYS_getrandom, SYS_getsockname, SYS_listen, SYS_lseek, SYS_setsockopt});
+    list.allow_if(SYS_socket, 0, UINT32_MAX, {AF_INET, AF_INET6});
+    std::uint64_t capabilities = low_ports ? container::capability_set({CAP_NET_BIND_SERVICE}) : 0;
+    if (host_network) {
+        check(::chdir("/"), "leave the bundle");  // It has no call that takes a path.
+        list.allow({SYS_waitid});
+    } else {
+        make_root(exists("/dev/net") ? "/dev/net" : "/proc/self/fdinfo");
+        list.allow_if(SYS_openat, 2, O_CREAT | O_DIRECTORY, {0})
+            .allow_if(SYS_socket, 0, UINT32_MAX, {AF_NETLINK});
+        allow_ioctls(list, {SIOCGIFINDEX, TUNSETIFF, TUNSETOFFLOAD, TUNSETVNETHDRSZ});
+        capabilities |= container::capability_set({CAP_NET_ADMIN});
+    }
+    check(::prctl(PR_SET_DUMPABLE, 0), "hide the process");
+    lock_down(capabilities, list);
 }
 
 void confine_template_builder() {

@@ -6,6 +6,7 @@
 
 #include "base/fd.h"
 #include "executor/vm/vm_settings.h"
+#include "oci/process.h"
 
 namespace runcell::executor::vm {
 
@@ -14,6 +15,12 @@ void confine_stand_in();
 
 // No capabilities, and no call that opens a file. Its guest runs nothing but the firmware.
 void confine_template_builder();
+
+// The container's user, in a root of nothing but the process's own descriptors. It can only connect.
+void confine_socket_relay(const oci::User& user, std::uint64_t capabilities);
+
+// IP sockets. Unless on the host's network, also netlink, CAP_NET_ADMIN, and a root that has only /tun.
+void confine_network_keeper(bool host_network, bool low_ports);
 
 // An empty root, the capabilities of serving files, and the system calls that its threads need.
 class MonitorJail {

@@ -1,16 +1,18 @@
 #include "executor/vm/devices.h"
 
 #include "executor/vm/confinement.h"
-#include "protocol/messages.h"
+#include "protocol/network.h"
 
 namespace runcell::executor::vm {
 
 static_assert(virtio::VsockDevice::ready_port == protocol::ready_port);
+static_assert(virtio::VsockDevice::call_port == protocol::call_port);
 
 Devices::Devices(EventLoop& loop, Fd own_descriptors, std::size_t descriptor_budget)
     : files(std::move(own_descriptors), descriptor_budget),
       file_device(fuse, confine_file_thread),
-      vsock(loop) {}
+      vsock(loop),
+      net(loop) {}
 
 vmm::MachineConfig Devices::in_machine(const VmSettings& settings, const VmSize& size,
                                        std::function<void(const std::string& reason)> on_stop) {
@@ -18,7 +20,7 @@ vmm::MachineConfig Devices::in_machine(const VmSettings& settings, const VmSize&
             .initrd = settings.initrd,
             .memory_bytes = size.memory_mib * mebibyte,
             .cpus = size.cpus,
-            .devices = {&file_device, &vsock},
+            .devices = {&file_device, &vsock, &net},
             .confine_vcpu_thread = confine_vcpu_thread,
             .on_stop = std::move(on_stop)};
 }

@@ -6,6 +6,7 @@
 #include "fs/fuse_server.h"
 #include "fs/passthrough.h"
 #include "virtio/fs_device.h"
+#include "virtio/net_device.h"
 #include "virtio/vsock_device.h"
 #include "vmm/machine.h"
 
@@ -21,6 +22,7 @@ struct Devices {
     fs::FuseServer fuse{files};
     virtio::FsDevice file_device;
     virtio::VsockDevice vsock;
+    virtio::NetDevice net;
 };
 
 // Why a guest ended, with its last words.

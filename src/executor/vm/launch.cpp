@@ -16,7 +16,9 @@
 #include "container/terminal.h"
 #include "executor/vm/host_side.h"
 #include "executor/vm/host_streams.h"
+#include "executor/vm/network.h"
 #include "executor/vm/oom_witness.h"
+#include "executor/vm/socket_relay.h"
 #include "executor/vm/stand_in.h"
 
 namespace runcell::executor::vm {
@@ -62,14 +64,16 @@ struct Wiring {
 // What the first stand-in finds once it is inside, sent with a descriptor of its root.
 struct Surroundings {
     std::string hostname, domainname;
+    bool has_network = false;  // More than a loopback.
 
-    void persist(Archive& archive) { archive(hostname, domainname); }
+    void persist(Archive& archive) { archive(hostname, domainname, has_network); }
 };
 
-void report_surroundings(Channel& parent) {
+void report_surroundings(Channel& parent, const NetworkGate& network) {
     utsname names{};
     check(::uname(&names), "read the hostname");
-    parent.send(Surroundings{names.nodename, names.domainname}, {open_file("/", O_PATH).get()});
+    parent.send(Surroundings{names.nodename, names.domainname, network.has_news()},
+                {open_file("/", O_PATH).get()});
 }
 
 int namespaces_for_monitor(const oci::Namespaces& namespaces) {
@@ -122,11 +126,13 @@ Pending launch_container(const MonitorPlan& plan, const Subject& subject, const 
                                     ooms.get(),
                                     witness.channel.socket().get(),
                                     export_sockets.first.get()};
+    Network network(spec.namespaces);
     const oci::Spec host_side = host_side_spec(spec);
     container::Init init(host_side, subject.cgroup, {.no_pivot = creation.no_pivot, .populate_dev = false},
-                         [&](Channel& parent, const Fd&) -> int {
-                             report_surroundings(parent);
-                             stand_in(stand_in_plan, parent);
+                         [&](Channel& parent, const Fd& proc) -> int {
+                             NetworkGate gate = network.take_gate(proc);
+                             report_surroundings(parent, gate);
+                             stand_in(stand_in_plan, parent, std::move(gate));
                          });
     Child& child = init.child();
     creation.on_first_process(child.process);
@@ -138,14 +144,18 @@ Pending launch_container(const MonitorPlan& plan, const Subject& subject, const 
         wiring.connect(link);
     });
     init.proceed(creation.on_mounted());
+    network.start_keeper(subject, launch, creation, child.process);
     const auto surroundings = child.channel.receive<Surroundings>();
     const Fd root = child.channel.take_fd();
 
+    const SocketRelay sockets(spec, root);
+    request.sockets = sockets.bound();
     request.config = config_for_guest(with_inherited_options(creation.config, spec));
     request.hostname = surroundings.hostname;
     request.domainname = surroundings.domainname;
     request.streams = wiring.streams.layout();
     with_guest(link, subject.folder, [&] {
+        network.await_keeper(surroundings.has_network, plan.settings.guest_timeout);
         link.ask_monitor(AddExport{subject.id, authority_of(spec.process)},
                          {root.get(), export_sockets.second.get()});
         link.await_guest();
@@ -153,6 +163,8 @@ Pending launch_container(const MonitorPlan& plan, const Subject& subject, const 
         request.wall_time_ns = wall_time().count();
         wiring.spawn(link, request);
     });
+    sockets.start(subject, launch, creation, child.process,
+                  (namespaces_for_monitor(spec.namespaces) & CLONE_NEWUSER) != 0);
     container::await_ready(child.channel);
     return {std::move(child), std::move(wiring.terminal.master)};
 }

@@ -41,13 +41,15 @@ public:
     Monitor(const MonitorPlan& plan, const Fd& fault, const Fd& holder)
         : fault_(fault),
           jail_(plan.accelerator),
-          devices_(loop_, jail_.take_own_descriptors(), claim_descriptors()) {
+          descriptor_budget_(claim_descriptors()),
+          devices_(loop_, jail_.take_own_descriptors(), descriptor_budget_) {
         const vmm::MachineConfig config = devices_.in_machine(
             plan.settings, plan.size, [this](const std::string& reason) { end_in_fault(reason); });
         devices_.vsock.on_guest_ready = [this] {
             phases::end("boot");
             announce_guest();
         };
+        devices_.vsock.on_guest_call = [this] { open_network_line(); };
         if (plan.accelerator == Accelerator::software) {
             machine_ = vmm::qemu::launch(config, loop_);
         } else {
@@ -121,6 +123,21 @@ private:
                 devices_.files.grant(request.name, request.authority);
                 client.send(Done{});
             },
+            [&](const RelayToGuest& request) { client.send(relay(client.take_fd(), request.greeting)); },
+            [&](const KeepNetwork&) {
+                network_keeper_ = key;
+                network_line_ = client.take_fd();
+                if (network_line_wanted_) open_network_line();
+            },
+            [&](const OpenNetworkLine&) { open_network_line(); },
+            [&](const AttachPort& request) {
+                devices_.net.attach(request.tag, client.take_fd(), request.framing);
+                client.send(Done{});
+            },
+            [&](const DetachPort& request) {
+                devices_.net.detach(request.tag);
+                client.send(Done{});
+            },
             [&](const AbortGuest& request) { end_in_fault(request.reason); }};
         try {
             std::visit(handle, client.receive<MonitorRequest>(1s));
@@ -130,6 +147,24 @@ private:
             client.send_failure(error.what());
             clients_.erase(key);
         }
+        // Its rules went with it, and the taps would now lead into the namespace's own stack.
+        if (key == network_keeper_ && !clients_.contains(key)) end_in_fault("the VM's network keeper ended");
+    }
+
+    // Relays leave connections over for exec and kill, and descriptors for locks.
+    bool relay(Fd stream, const protocol::Greeting& greeting) {
+        const std::size_t limit =
+            std::min(virtio::VsockDevice::connection_limit * 3 / 4, descriptor_budget_ / 2);
+        if (devices_.vsock.connections() >= limit) return false;
+        devices_.vsock.connect(std::move(stream), protocol::switchboard_port, encode(greeting));
+        return true;
+    }
+
+    void open_network_line() {
+        network_line_wanted_ = true;
+        if (!network_line_) return;
+        const protocol::Greeting greeting{protocol::Greeting::Kind::network_line};
+        devices_.vsock.connect(std::move(network_line_), protocol::switchboard_port, encode(greeting));
     }
 
     void watch_export(const std::string& name, Fd socket) {
@@ -162,9 +197,13 @@ private:
     bool faulted_ = false;
     MonitorJail jail_;
     EventLoop loop_;
+    std::size_t descriptor_budget_;
     Devices devices_;
     std::unique_ptr<vmm::Machine> machine_;
     std::map<int, Client> clients_;
+    int network_keeper_ = -1;  // Among the clients.
+    Fd network_line_;
+    bool network_line_wanted_ = false;
     std::map<std::string, Client> export_owners_;
 };
 

@@ -6,6 +6,8 @@
 
 #include "base/archive.h"
 #include "fs/authority.h"
+#include "protocol/network.h"
+#include "virtio/net_device.h"
 
 namespace runcell::executor::vm {
 
@@ -43,6 +45,28 @@ struct AbortGuest {  // The monitor records the reason, with the console's tail,
     void persist(Archive& archive) { archive(reason); }
 };
 
-using MonitorRequest = std::variant<ConnectToGuest, AwaitGuest, AddExport, GrantAuthority, AbortGuest>;
+// With a socket, which is bridged to the guest's switchboard. Answered with whether there was room.
+struct RelayToGuest {
+    protocol::Greeting greeting;
+};
+
+// With the far end of the network's line, which is bridged when the guest calls or at OpenNetworkLine.
+// The VM ends if this client does. Neither is answered.
+struct KeepNetwork {};
+struct OpenNetworkLine {};
+
+struct AttachPort {  // With its descriptor. Answered with Done.
+    std::uint16_t tag = 0;
+    virtio::NetDevice::Framing framing{};
+
+    void persist(Archive& archive) { archive(tag, framing); }
+};
+
+struct DetachPort {  // Answered with Done.
+    std::uint16_t tag = 0;
+};
+
+using MonitorRequest = std::variant<ConnectToGuest, AwaitGuest, AddExport, GrantAuthority, AbortGuest,
+                                    RelayToGuest, KeepNetwork, OpenNetworkLine, AttachPort, DetachPort>;
 
 }  // namespace runcell::executor::vm

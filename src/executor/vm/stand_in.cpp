@@ -41,8 +41,9 @@ void dismiss(int socket) {
 
 class StandIn {
 public:
-    StandIn(const StandInPlan& plan, Channel& parent)
+    StandIn(const StandInPlan& plan, Channel& parent, std::optional<NetworkGate> network)
         : plan_(plan),
+          network_(std::move(network)),
           signals_(catch_all_signals()),
           listener_(plan.start_listener),
           starter_(std::move(parent)) {}
@@ -52,6 +53,7 @@ public:
         kept.insert(kept.end(),
                     {plan_.guest.socket().get(), signals_.get(), listener_.get(), plan_.exit_file,
                      plan_.oom_file, plan_.oom_witness, plan_.export_socket, starter_.socket().get()});
+        if (network_) std::ranges::copy(network_->descriptors(), std::back_inserter(kept));
         log::forget_file();
         close_all_except(kept);
         if (listener_) {
@@ -112,7 +114,7 @@ private:
 
     void start() {
         const auto request = starter_.receive_unless_closed<container::Start>();
-        if (!request) {
+        if (!request || !pass_network_gate()) {
             exit_ = {1};
             return;
         }
@@ -123,6 +125,15 @@ private:
         starting_ = true;
         tell_guest(protocol::StartProcess{request->state, plan_.terminal && (settings.c_oflag & ONLCR) == 0});
         plan_.streams.start_input();
+    }
+
+    bool pass_network_gate() try {
+        if (network_) network_->pass();
+        network_.reset();
+        return true;
+    } catch (const std::exception& error) {
+        report_failure(error.what());
+        return false;
     }
 
     void hear_guest() {
@@ -160,6 +171,7 @@ private:
     }
 
     const StandInPlan& plan_;
+    std::optional<NetworkGate> network_;
     Fd signals_;
     Fd listener_;
     Fd clock_timer_;
@@ -171,9 +183,9 @@ private:
 
 }  // namespace
 
-void stand_in(const StandInPlan& plan, Channel& parent) {
+void stand_in(const StandInPlan& plan, Channel& parent, std::optional<NetworkGate> network) {
     if (plan.terminal) container::adopt_terminal(plan.terminal);
-    StandIn process(plan, parent);
+    StandIn process(plan, parent, std::move(network));
     ExitRecord outcome = vm_lost;
     try {
         outcome = process.run();

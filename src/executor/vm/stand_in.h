@@ -4,6 +4,7 @@
 
 #include "base/channel.h"
 #include "executor/vm/host_streams.h"
+#include "executor/vm/network.h"
 
 namespace runcell::executor::vm {
 
@@ -21,6 +22,6 @@ struct StandInPlan {
 };
 
 // Runs inside the container's root, which the guest can write: it opens no file and runs no program.
-[[noreturn]] void stand_in(const StandInPlan& plan, Channel& parent);
+[[noreturn]] void stand_in(const StandInPlan& plan, Channel& parent, std::optional<NetworkGate> network = {});
 
 }  // namespace runcell::executor::vm

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <map>
+#include <vector>
+
+#include "guest/network_links.h"
+#include "guest/network_listeners.h"
+#include "guest/network_resolver.h"
+#include "guest/network_switchboard.h"
+#include "net/line.h"
+
+namespace runcell::guest {
+
+// The guest's end of the network's line. It does nothing until the host opens that, or a workload listens.
+class Network {
+public:
+    Network(EventLoop& loop, Switchboard& switchboard);
+
+private:
+    void obey(std::string_view order);
+    void configure(const protocol::Configure& order);
+    void serve_resolvers(const std::vector<net::Endpoint>& addresses);
+    void report_listeners();
+    void connect_inbound(const net::Endpoint& target, Fd connection);
+
+    EventLoop& loop_;
+    Switchboard& switchboard_;
+    Links links_;
+    net::Line line_;
+    ListenerWatch listener_watch_;
+    std::map<net::Endpoint, Resolver> resolvers_;
+    bool configured_ = false;
+    bool listeners_changed_ = false;
+    bool awaits_mirror_ = false;
+};
+
+}  // namespace runcell::guest

@@ -1,0 +1,67 @@
+#include "guest/socket_relay.h"
+
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include "base/file.h"
+#include "base/socket.h"
+#include "container/root.h"
+#include "net/endpoint.h"
+
+namespace runcell::guest {
+
+SocketRelay::SocketRelay(EventLoop& loop, Switchboard& switchboard, const protocol::BoundSockets& sockets,
+                         oci::Spec& spec)
+    : switchboard_(switchboard),
+      line_ticket_(sockets.line),
+      line_(
+          loop, protocol::host_message_limit,
+          [this](std::string_view message) {
+              switchboard_.refuse(decode<protocol::Refused>(message).ticket);
+          },
+          [this] { listeners_.clear(); }) {
+    const std::string path = format("/sockets/{}", sockets.line);
+    make_folders(path, 0700);
+    const Fd folder = open_folder(path);
+    const container::Root exported(open_file(spec.root, O_PATH | O_DIRECTORY));
+
+    for (std::uint32_t index = 0; index < sockets.destinations.size(); ++index) {
+        const std::string& destination = sockets.destinations[index];
+        const std::string name = std::to_string(index);
+        const struct stat original = status_of(exported.open(destination));
+        Listener& listener = listeners_.emplace_back(Listener{listen_at(folder, name)});
+        set_nonblocking(listener.socket);
+        check(::fchownat(folder.get(), name.c_str(), original.st_uid, original.st_gid, 0), "chown",
+              destination);
+        check(::fchmodat(folder.get(), name.c_str(), original.st_mode & 07777, 0), "chmod", destination);
+        listener.watch = loop.watch(listener.socket, EPOLLIN, [this, index, &listener](std::uint32_t) {
+            dial(index, net::accept_if_any(listener.socket));
+        });
+        for (oci::Mount& mount : spec.mounts) {
+            if (mount.destination != destination || mount.source_root.empty()) continue;
+            mount.source_root = path;
+            mount.source = name;
+        }
+    }
+    switchboard.expect_socket_line(line_ticket_,
+                                   [this](Fd connection) { line_.attach(std::move(connection)); });
+}
+
+SocketRelay::~SocketRelay() {
+    switchboard_.forget_socket_line(line_ticket_);
+}
+
+void SocketRelay::dial(std::uint32_t index, Fd client) {
+    ucred caller{};
+    socklen_t size = sizeof caller;
+    if (::getsockopt(client.get(), SOL_SOCKET, SO_PEERCRED, &caller, &size) < 0) return;
+    std::vector<std::uint32_t> groups(protocol::group_limit);
+    size = static_cast<socklen_t>(groups.size() * sizeof(gid_t));
+    if (::getsockopt(client.get(), SOL_SOCKET, SO_PEERGROUPS, groups.data(), &size) < 0) size = 0;
+    groups.resize(size / sizeof(gid_t));
+    if (line_.congested()) return;
+    if (const auto ticket = switchboard_.hold(std::move(client)))
+        line_.send(protocol::DialSocket{*ticket, index, caller.uid, caller.gid, std::move(groups)});
+}
+
+}  // namespace runcell::guest

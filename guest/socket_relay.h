@@ -1,0 +1,37 @@
+#pragma once
+
+#include <list>
+#include <string>
+#include <vector>
+
+#include "guest/network_switchboard.h"
+#include "net/line.h"
+#include "oci/spec.h"
+
+namespace runcell::guest {
+
+// Stands in for the host's Unix sockets that one container binds.
+class SocketRelay {
+public:
+    // Points the spec's mounts at those destinations to sockets in the guest, of the same owner and mode.
+    SocketRelay(EventLoop& loop, Switchboard& switchboard, const protocol::BoundSockets& sockets,
+                oci::Spec& spec);
+    SocketRelay(const SocketRelay&) = delete;
+    SocketRelay& operator=(const SocketRelay&) = delete;
+    ~SocketRelay();
+
+private:
+    struct Listener {
+        Fd socket;
+        EventLoop::Watch watch;
+    };
+
+    void dial(std::uint32_t index, Fd client);
+
+    Switchboard& switchboard_;
+    protocol::Ticket line_ticket_;
+    net::Line line_;
+    std::list<Listener> listeners_;
+};
+
+}  // namespace runcell::guest

@@ -1,0 +1,108 @@
+#include "executor/vm/network_takeover.h"
+
+#include <sys/socket.h>
+#include <sys/un.h>
+
+#include "base/text.h"
+#include "net/nftables.h"
+
+namespace runcell::executor::vm {
+namespace {
+
+using protocol::Link;
+
+constexpr std::size_t link_limit = 256;
+
+// An abstract socket's name is unique in its network namespace, and is free again when its holder ends.
+Fd claim_namespace() {
+    constexpr std::string_view name = "runcell-vm";
+    sockaddr_un address{.sun_family = AF_UNIX};
+    name.copy(address.sun_path + 1, name.size());
+    const auto* const generic = reinterpret_cast<const sockaddr*>(&address);
+    constexpr socklen_t size = offsetof(sockaddr_un, sun_path) + 1 + name.size();
+    const auto make_socket = [] {
+        return Fd(check(::socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0), "make a socket"));
+    };
+
+    Fd claim = make_socket();
+    if (::bind(claim.get(), generic, size) < 0) {
+        // The holder may be ending. It never accepts, so this connection lasts as long as it does.
+        const Fd witness = make_socket();
+        if (::connect(witness.get(), generic, size) == 0)
+            wait_readable({witness.get()}, std::chrono::seconds(2));
+        if (::bind(claim.get(), generic, size) < 0)
+            fail("linux.namespaces: another VM has this network namespace");
+    }
+    check(::listen(claim.get(), 16), "claim the network namespace");
+    return claim;
+}
+
+}  // namespace
+
+Takeover::Takeover(MonitorLink& monitor, std::string tun)
+    : claim_(claim_namespace()), monitor_(monitor), tun_(std::move(tun)) {}
+
+// An interface may be renamed or removed between the survey and the rules.
+Takeover::Outcome Takeover::follow() {
+    Outcome outcome = follow_once();
+    return outcome.failure.empty() ? outcome : follow_once();
+}
+
+Takeover::Outcome Takeover::follow_once() {
+    events_.discard_events();
+    std::set<int> taps;
+    for (const auto& [index, port] : ports_) {
+        if (port.diversion) taps.insert(port.diversion->tap_index());
+    }
+    net::Survey survey = net::survey(routes_, taps);
+    Outcome outcome{std::move(survey.state)};
+    std::vector<Link>& links = outcome.state.links;
+    if (links.size() > link_limit) fail("the network namespace has more than {} interfaces", link_limit);
+    if (!survey.unsupported.empty())
+        outcome.failure =
+            format("{} is not Ethernet, and only that can be given to a VM", survey.unsupported.front());
+
+    for (auto port = ports_.begin(); port != ports_.end();) {
+        const auto link = std::ranges::find(links, port->first, &Link::index);
+        if (link == links.end() || link->name != port->second.name) release(port->second);
+        port = link == links.end() ? ports_.erase(port) : std::next(port);
+    }
+    for (Link& link : links) {
+        Port& port = port_for(link.index);
+        link.tag = port.tag;
+        try {
+            // Engines rename an interface before they bring it up.
+            if (link.up && !port.diversion) divert(port, link);
+        } catch (const ChannelBroken&) {
+            throw;
+        } catch (const std::exception& error) {
+            if (outcome.failure.empty()) outcome.failure = format("{}: {}", link.name, error.what());
+        }
+    }
+    return outcome;
+}
+
+Takeover::Port& Takeover::port_for(int index) {
+    Port& port = ports_[index];
+    for (std::uint16_t tag = 1; port.tag == 0; ++tag) {
+        if (std::ranges::none_of(ports_, [&](const auto& other) { return other.second.tag == tag; }))
+            port.tag = tag;
+    }
+    return port;
+}
+
+void Takeover::divert(Port& port, const Link& link) {
+    if (!filter_) filter_ = net::nft::open_socket();
+    const net::Diversion& diversion = port.diversion.emplace(link, tun_, routes_, *filter_);
+    port.name = link.name;
+    monitor_.ask(AttachPort{port.tag, virtio::NetDevice::Framing::offloaded}, {diversion.tap().get()});
+}
+
+// The monitor lets go first, or the guest's frames would reach the namespace's own stack.
+void Takeover::release(Port& port) {
+    if (!port.diversion) return;
+    monitor_.ask(DetachPort{port.tag});
+    port.diversion.reset();
+}
+
+}  // namespace runcell::executor::vm

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+
+#include "executor/vm/network_helper.h"
+#include "net/diversion.h"
+#include "net/survey.h"
+
+namespace runcell::executor::vm {
+
+// Gives the guest the interfaces of the network namespace that this process is in.
+class Takeover {
+public:
+    // Refuses a namespace that another VM has. `tun` is where /dev/net/tun will be found.
+    Takeover(MonitorLink& monitor, std::string tun);
+
+    const Fd& changes() const { return events_.fd(); }  // Readable when it is time to follow again.
+
+    struct Outcome {
+        protocol::NetworkState state;
+        std::string failure;  // The first thing that the guest will lack.
+    };
+    Outcome follow();
+
+private:
+    struct Port {
+        std::uint16_t tag = 0;
+        std::string name;  // Rules know an interface by this.
+        std::optional<net::Diversion> diversion;
+    };
+
+    Outcome follow_once();
+    Port& port_for(int index);
+    void divert(Port& port, const protocol::Link& link);
+    void release(Port& port);
+
+    Fd claim_;  // Given up last.
+    MonitorLink& monitor_;
+    std::string tun_;
+    net::netlink::Socket events_ = net::watch_namespace();
+    net::netlink::Socket routes_{NETLINK_ROUTE};
+    std::optional<net::netlink::Socket> filter_;
+    std::map<int, Port> ports_;  // By the interface's index.
+};
+
+}  // namespace runcell::executor::vm

@@ -1,0 +1,105 @@
+#include "executor/vm/network_uplink.h"
+
+#include <linux/rtnetlink.h>
+#include <sys/un.h>
+
+#include "base/file.h"
+#include "base/text.h"
+#include "net/endpoint.h"
+#include "net/netlink.h"
+
+namespace runcell::executor::vm {
+namespace {
+
+using namespace std::chrono_literals;
+using namespace net::netlink;
+
+// The guest cannot reach the real hosts of its subnet, so this is from a range kept for benchmarks. The
+// default, 10.0.2.0/24, is where a host that is itself a VM often has its resolver.
+constexpr const char* subnet = "198.19.254.0/24";
+
+struct Addresses {
+    std::uint8_t family;
+    const char* guest;
+    const char* gateway;
+    std::uint8_t prefix_length;
+};
+constexpr Addresses v4{AF_INET, "198.19.254.100", "198.19.254.2", 24};
+constexpr Addresses v6{AF_INET6, "fd00::100", "fd00::2", 64};
+
+constexpr std::uint32_t mtu = 65520;
+constexpr const char* folder = "/run";
+constexpr const char* socket_name = "frames";
+
+std::string find_slirp() {
+    const std::optional<std::string> path = find_program("slirp4netns");
+    if (!path)
+        fail(
+            "a VM on the host's network needs slirp4netns 1.2 on the PATH: install that "
+            "package");
+    return real_path(*path);
+}
+
+vmm::qemu::Inmate inmate(const Fd& output) {
+    const std::string program = find_slirp();
+    return {.program = program,
+            .arguments = {program, "--target-type=bess", format("--mtu={}", mtu), format("--cidr={}", subnet),
+                          "--enable-ipv6", "--disable-host-loopback", "--disable-dns", "--enable-seccomp",
+                          format("{}/{}", folder, socket_name)},
+            .output = output.get(),
+            .shares_network = true,
+            .scratch = folder};
+}
+
+}  // namespace
+
+Uplink::Uplink() : jail_(inmate(output_.write)) {
+    output_.write = Fd();
+    connect();
+    jail_.empty_root();
+    output_.read = Fd();  // From now on a guest could make it say anything, for ever.
+}
+
+// It says that it is ready only after it has been connected to, so there is nothing to do but try.
+void Uplink::connect() {
+    const Fd scratch = jail_.open_scratch(folder);
+    sockaddr_un address{.sun_family = AF_UNIX};
+    format("{}/{}", path_through_proc(scratch), socket_name)
+        .copy(address.sun_path, sizeof address.sun_path - 1);
+    frames_ = Fd(check(::socket(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK | SOCK_CLOEXEC, 0), "make a socket"));
+    while (::connect(frames_.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address) < 0) {
+        if (errno != ENOENT && errno != ECONNREFUSED) throw SystemError(errno, "connect to slirp4netns");
+        if (process().wait_for_exit(1ms))
+            fail("slirp4netns ended: {}", printable(trim(read_to_end(output_.read.get()))));
+    }
+}
+
+protocol::NetworkState Uplink::guest_state() {
+    constexpr int index = 2;
+    protocol::NetworkState state{{{.index = index,
+                                   .tag = 1,
+                                   .name = "eth0",
+                                   .address = "\x02rcell",
+                                   .mtu = mtu,
+                                   .up = true,
+                                   .offloads = false}}};
+    for (const Addresses& addresses : {v4, v6}) {
+        const auto ip = [](std::uint16_t type, const char* address) {
+            return attribute(type, net::address_bytes(net::parse_endpoint(address)));
+        };
+        const ifaddrmsg address{addresses.family, addresses.prefix_length, IFA_F_NODAD};
+        const rtmsg route{.rtm_family = addresses.family,
+                          .rtm_table = RT_TABLE_MAIN,
+                          .rtm_protocol = RTPROT_BOOT,
+                          .rtm_type = RTN_UNICAST};
+        state.entries.push_back({RTM_NEWADDR, index, bytes_of(address) + ip(IFA_LOCAL, addresses.guest)});
+        state.entries.push_back({RTM_NEWROUTE, index, bytes_of(route) + ip(RTA_GATEWAY, addresses.gateway)});
+    }
+    return state;
+}
+
+protocol::Endpoint Uplink::guest_address(bool is_v6) {
+    return net::parse_endpoint((is_v6 ? v6 : v4).guest);
+}
+
+}  // namespace runcell::executor::vm

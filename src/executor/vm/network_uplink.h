@@ -1,0 +1,28 @@
+#pragma once
+
+#include "protocol/network.h"
+#include "vmm/qemu/jail.h"
+
+namespace runcell::executor::vm {
+
+// For a container on the host's network: slirp4netns turns the guest's frames into ordinary sockets. It
+// parses all that the guest sends, so it is jailed as QEMU is. It gets no tap and changes nothing.
+class Uplink {
+public:
+    Uplink();
+
+    Fd take_frames() { return std::move(frames_); }
+    const Process& process() const { return jail_.warden(); }
+
+    static protocol::NetworkState guest_state();
+    static protocol::Endpoint guest_address(bool is_v6);
+
+private:
+    void connect();
+
+    Pipe output_ = make_pipe();
+    vmm::qemu::Jail jail_;
+    Fd frames_;
+};
+
+}  // namespace runcell::executor::vm

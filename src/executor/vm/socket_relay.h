@@ -1,0 +1,28 @@
+// Bind mounts whose source is a Unix stream socket. The guest asks for one by its number, and a process
+// that has the container's user, and holds nothing but those sockets, connects.
+#pragma once
+
+#include <vector>
+
+#include "executor/executor.h"
+#include "protocol/messages.h"
+
+namespace runcell::executor::vm {
+
+class SocketRelay {
+public:
+    // `root` is the container's tree as assembled on the host. A mount that a later one covers is left out.
+    SocketRelay(const oci::Spec& spec, const Fd& root);
+
+    const protocol::BoundSockets& bound() const { return bound_; }
+
+    // For once the guest has made the container. With no sockets, it does nothing.
+    void start(const Subject& subject, const Launch& launch, const Creation& creation, const Process& first,
+               bool own_users) const;
+
+private:
+    protocol::BoundSockets bound_;
+    std::vector<Fd> sockets_;
+};
+
+}  // namespace runcell::executor::vm
