@@ -43,13 +43,13 @@ void check_source(const Mount& mount) {
     if (std::ranges::count(kernel_made, file_system.f_type) > 0 || mount.source == "/dev") {
         fail("{}: {} belongs to the host's kernel, which a VM does not share", mount.origin, mount.source);
     }
-    if (!S_ISDIR(status.st_mode) && !S_ISREG(status.st_mode)) {
-        fail("{}: {} is a device, FIFO or socket, which cannot cross into a VM", mount.origin, mount.source);
+    if (!S_ISDIR(status.st_mode) && !S_ISREG(status.st_mode) && !S_ISSOCK(status.st_mode)) {
+        fail("{}: {} is a device or FIFO, which cannot cross into a VM", mount.origin, mount.source);
     }
 }
 
 void check_namespaces(const oci::Namespaces& namespaces) {
-    for (const int flag : {CLONE_NEWPID, CLONE_NEWIPC, CLONE_NEWNET, CLONE_NEWNS}) {
+    for (const int flag : {CLONE_NEWPID, CLONE_NEWIPC, CLONE_NEWNS}) {
         if (namespaces.creates(flag)) continue;
         fail("linux.namespaces: a VM cannot share a {} namespace with {}", oci::namespace_kind(flag).name,
              namespaces.has(flag) ? "another process" : "the host");

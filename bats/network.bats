@@ -1,0 +1,248 @@
+#!/usr/bin/env bats
+# shellcheck disable=SC2016 # Scripts are for the container's shell.
+#
+# Each test has a namespace of its own for the outside world, at 192.0.2.1 and 2001:db8::1.
+load helpers
+
+setup() {
+    make_bundle
+    add_program netcheck
+    NETCHECK=$FIXTURES/bin/netcheck
+    SERVERS=()
+    ip netns add "far$ID"
+    outside ip link set lo up
+    use_namespace '{type: "network"}'
+}
+
+teardown() {
+    remove_containers
+    [[ ${#SERVERS[@]} -eq 0 ]] || kill "${SERVERS[@]}" 2>/dev/null || true
+    [[ ! -e /run/netns/near$ID ]] || ip netns delete "near$ID"
+    ! ip link show eth0 &>/dev/null || ip link delete eth0
+    ip netns delete "far$ID"
+}
+
+use_namespace() { edit_config ".linux.namespaces |= map(select(.type != \"network\")) + [${1:-}]"; }
+
+# A namespace that is finished before the container and outlives it, as Podman's and CRI's are.
+use_finished_namespace() {
+    needs_root
+    ip netns add "near$ID"
+    NAMESPACE=/run/netns/near$ID
+    inside ip link set lo up
+    plug_in
+    use_namespace "{type: \"network\", path: \"$NAMESPACE\"}"
+}
+
+create_with_namespace() {
+    create "$ID"
+    NAMESPACE=/proc/$(state_of pid)/ns/net
+}
+
+outside() { nsenter "--net=/run/netns/far$ID" "$@"; }
+inside() { nsenter "--net=$NAMESPACE" "$@"; }
+within() { runcell exec "$ID" "$@"; }
+
+plug_in() {
+    inside ip link add eth0 address 02:00:00:00:00:02 mtu 1400 type veth peer name lan mtu 1400 netns "far$ID"
+    outside ip -batch - <<<'address add 192.0.2.1/24 dev lan
+        address add 2001:db8::1/64 dev lan nodad
+        address add 203.0.113.1/32 dev lo
+        link set lan up'
+    inside ip -batch - <<<'link set eth0 addrgenmode none
+        address add 192.0.2.2/24 dev eth0
+        address add 2001:db8::2/64 dev eth0 nodad
+        link set eth0 up
+        route add default via 192.0.2.1'
+}
+
+# serve inside|outside PLACE...: echo servers, which say whom they hear.
+serve() {
+    local namespace=$NAMESPACE place
+    [[ $1 == inside ]] || namespace=/run/netns/far$ID
+    for place in "${@:2}"; do
+        nsenter "--net=$namespace" "$NETCHECK" serve "$place" &>"$1$place.out" 3>&- &
+        SERVERS+=($!)
+        eventually has_printed ready "$1$place"
+    done
+}
+
+has_servers() { [[ $(grep -c ready "$ID.out") -eq $1 ]]; }
+listens() { [[ -n $(inside ss --no-header --listening --tcp "sport = $1") ]]; }
+no_longer() { ! "$@"; }
+shows() { [[ $(within sh -c "$1") == "$2" ]]; }
+
+describe_namespace() {
+    inside ip -oneline link | cut -d: -f2
+    inside ip -brief address | cut -c32-
+    inside ip route
+    inside ip rule
+    inside nft list ruleset
+}
+
+@test "a container with only a loopback has nothing else, on either side" {
+    workload 'ls /sys/class/net; echo listed; sleep 600'
+    create_with_namespace
+    runcell start "$ID"
+    eventually has_printed listed
+    same "$(<"$ID.out")" lo listed
+    same "$(inside ip -oneline link | cut -d: -f2; inside nft list ruleset)" " lo"
+
+    runcell exec --detach "$ID" netcheck serve tcp:127.0.0.1:8080 </dev/null &>server.out
+    eventually listens 8080
+    same "$(inside "$NETCHECK" call tcp:127.0.0.1:8080)" "from 127.0.0.1"
+}
+
+@test "the workload starts with what the namespace got after create, and reaches the outside" {
+    workload 'cat /sys/class/net/eth0/address /sys/class/net/eth0/mtu
+        ip route | cut -d" " -f1-5
+        ip route list table 7 | cut -d" " -f1-3; ip rule | grep -c "lookup 7"
+        ip neigh show nud permanent | cut -d" " -f1,5
+        netcheck call tcp:203.0.113.1:7 1000000
+        netcheck call tcp:2001:db8::1:7 1000000
+        netcheck call udp:192.0.2.1:7 5000
+        netcheck call udp:2001:db8::1:7 5000'
+    create_with_namespace
+    plug_in
+    inside ip -batch - <<<'route add 198.51.100.0/24 via 192.0.2.9 table 7
+        rule add from 192.0.2.99 table 7
+        neigh add 192.0.2.9 lladdr 02:00:00:00:00:09 dev eth0'
+    serve outside tcp::::7 udp::::7
+    runcell start "$ID"
+    runcell wait "$ID"
+    same "$(<"$ID.out")" 02:00:00:00:00:02 1400 "default via 192.0.2.1 dev eth0" "192.0.2.0/24 dev eth0 scope link" \
+        "198.51.100.0/24 via 192.0.2.9" 1 "192.0.2.9 02:00:00:00:00:09" \
+        "from 192.0.2.2" "from [2001:db8::2]" "from 192.0.2.2" "from [2001:db8::2]"
+}
+
+@test "servers answer at the container's addresses and on its namespace's loopback, until they close" {
+    use_finished_namespace
+    workload 'netcheck serve tcp::::80 & netcheck serve udp::::80 & sleep 600' \
+        '.linux.sysctl = {"net.ipv4.conf.eth0.arp_notify": "1"}'
+    launch "$ID"
+    eventually has_servers 2
+    same "$(within cat /proc/sys/net/ipv4/conf/eth0/arp_notify)" 1
+    for transport in tcp udp; do
+        same "$(outside "$NETCHECK" call $transport:192.0.2.2:80)" "from 192.0.2.1"
+        same "$(outside "$NETCHECK" call $transport:2001:db8::2:80)" "from [2001:db8::1]"
+    done
+    eventually listens 80
+    same "$(inside "$NETCHECK" call tcp:127.0.0.1:80 1000000 3)" "from 127.0.0.1"
+    same "$(inside "$NETCHECK" call tcp:::1:80)" "from [::1]"
+
+    within killall netcheck
+    eventually no_longer listens 80
+}
+
+@test "the namespace keeps its own connections, and its resolver answers in the container" {
+    use_finished_namespace
+    serve outside tcp::::7 udp::::7
+    # As Docker does it.
+    serve inside udp:127.0.0.11:5301 tcp:127.0.0.11:5302
+    inside nft 'add table ip dns; add chain ip dns out { type nat hook output priority -100; }
+        add rule ip dns out ip daddr 127.0.0.11 udp dport 53 dnat to 127.0.0.11:5301
+        add rule ip dns out ip daddr 127.0.0.11 tcp dport 53 dnat to 127.0.0.11:5302'
+    serve inside tcp:127.0.0.1:6000
+    workload 'netcheck serve udp:0.0.0.0:53 & netcheck serve tcp:0.0.0.0:53 & sleep 600'
+    launch "$ID"
+    eventually has_servers 2
+
+    inside ip neigh flush all
+    for place in {tcp,udp}:192.0.2.1:7; do same "$(inside "$NETCHECK" call "$place" 5000)" "from 192.0.2.2"; done
+    for place in {tcp,udp}:2001:db8::1:7; do same "$(inside "$NETCHECK" call "$place" 5000)" "from [2001:db8::2]"; done
+
+    within killall netcheck
+    run -0 within sh -c 'netcheck call udp:127.0.0.11:53 4000 10; netcheck call tcp:127.0.0.11:53'
+    same "$output" "from 127.0.0.1" "from 127.0.0.1"
+    [[ $WAY == host ]] || run -1 within netcheck call tcp:127.0.0.1:6000
+}
+
+@test "interfaces, addresses and routes follow the namespace while the container runs" {
+    workload 'sleep 600'
+    create_with_namespace
+    runcell start "$ID"
+    plug_in
+    inside ip link add new type veth peer name wan netns "far$ID"
+    eventually shows 'ls /sys/class/net | xargs' "eth0 lo new"
+
+    outside ip -batch - <<<$'address add 198.51.100.1/24 dev wan\nlink set wan up'
+    serve outside tcp::::7
+    # The subnet's route is replaced, as CNI's ptp plug-in does it.
+    inside ip -batch - <<<'link set new name eth1
+        address add 198.51.100.2/24 dev eth1
+        link set eth1 up
+        route delete 198.51.100.0/24
+        route add 198.51.100.1 dev eth1
+        route replace default via 198.51.100.1'
+    eventually shows 'ip route | cut -d" " -f1,3 | xargs' "default 198.51.100.1 192.0.2.0/24 eth0 198.51.100.1 eth1"
+    same "$(within netcheck call tcp:203.0.113.1:7)" "from 198.51.100.2"
+    same "$(within netcheck call tcp:192.0.2.1:7)" "from 192.0.2.2"
+
+    inside ip link delete eth1
+    eventually shows 'ls /sys/class/net | xargs' "eth0 lo"
+    same "$(inside nft list tables | grep -c .)" "$([[ $WAY == host ]] && echo 0 || echo 1)"
+    same "$(within netcheck call tcp:192.0.2.1:7)" "from 192.0.2.2"
+}
+
+@test "a namespace serves one VM at a time, and is left as it was however that ends" {
+    only_in_vm
+    use_finished_namespace
+    serve outside tcp::::7
+    before=$(describe_namespace)
+    workload 'netcheck call tcp:192.0.2.1:7'
+    run -0 runcell run "$ID"
+    same "$output" "from 192.0.2.2"
+    same "$(describe_namespace)" "$before"
+
+    workload 'sleep 600'
+    launch "$ID"
+    run -1 runcell run "second$ID"
+    contains "$output" "another VM has this network namespace"
+    same "$(within netcheck call tcp:192.0.2.1:7)" "from 192.0.2.2"
+
+    kill -KILL "$(pgrep --exact runcell-network)"
+    run -255 runcell wait "$ID"
+    contains "$output" "the VM's network keeper ended"
+    runcell delete "$ID"
+    same "$(describe_namespace)" "$before"
+    nothing_is_left
+}
+
+@test "what a VM cannot be given is refused by name, and changes nothing" {
+    only_in_vm
+    use_finished_namespace
+    before=$(describe_namespace)
+    run -1 unshare --mount sh -c 'mount -t tmpfs none /dev/net && exec "$@"' - "${RUNCELL[@]}" run "$ID"
+    contains "$output" "eth0: make a tap: the host has no /dev/net/tun"
+    same "$(describe_namespace)" "$before"
+
+    use_namespace '{type: "network"}'
+    create_with_namespace
+    inside ip -batch - <<<$'tuntap add vpn0 mode tun\nlink set vpn0 up'
+    run -1 runcell start "$ID"
+    contains "$output" "vpn0 is not Ethernet"
+}
+
+@test "the host's network, by omission or by path, is used and never changed" {
+    NAMESPACE=/proc/$$/ns/net
+    plug_in
+    serve outside tcp::::7 udp::::7
+    serve inside udp:127.0.0.53:53
+    before=$(describe_namespace)
+    workload 'netcheck call tcp:203.0.113.1:7 1000000; netcheck call udp:192.0.2.1:7; netcheck call tcp:2001:db8::1:7
+        netcheck call udp:127.0.0.53:53; exec netcheck serve tcp:0.0.0.0:8080'
+    for namespace in '' '{type: "network", path: "/proc/self/ns/net"}'; do
+        use_namespace "$namespace"
+        launch "$ID"
+        eventually has_printed ready
+        same "$(<"$ID.out")" "from 192.0.2.2" "from 192.0.2.2" "from [2001:db8::2]" "from 127.0.0.1" ready
+        eventually listens 8080
+        same "$(inside "$NETCHECK" call tcp:127.0.0.1:8080)" "from 127.0.0.1"
+        run -0 outside "$NETCHECK" call tcp:192.0.2.2:8080 1000000
+        [[ $output != "from 127."* ]]
+        same "$(describe_namespace)" "$before"
+        runcell delete --force "$ID"
+        nothing_is_left
+        no_longer pgrep --exact slirp4netns
+    done
+}
