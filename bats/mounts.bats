@@ -64,9 +64,7 @@ make_nest() {
     bind source "$BUNDLE/rootfs/timed" bind nodiratime # As in runc, this destination is /timed.
     workload "$TOOLS"'for path in /plain /replaced /cleared /timed; do options $path; done'
     run -0 runcell run "$ID"
-    local times=relatime # Access times are kept by the host's side, and a guest does not show how.
-    [[ $WAY != host ]] || times=noatime
-    same "$output" "rw,nosuid,$times" "rw,nodev,$times" "rw,$times" rw,nodiratime,relatime
+    same "$output" rw,nosuid,noatime rw,nodev,noatime rw,noatime rw,nodiratime,relatime
 }
 
 @test "a tmpfs has its options, takes the mode of what it covers, and can start as a copy" {

@@ -102,6 +102,28 @@ std::vector<Mount> host_side_mounts(const std::vector<Mount>& mounts, std::vecto
     return kept;
 }
 
+// What the host's side keeps of a source's options, by the rules of container/mounts.cpp.
+std::vector<std::string_view> inherited_options(const Mount& mount, const oci::Namespaces& namespaces) {
+    struct statfs source {};
+    if (mount.kind != Mount::Kind::bind || ::statfs(mount.source.c_str(), &source) < 0) return {};
+    std::vector<std::string_view> options;
+    const auto inherit = [&](std::initializer_list<Named<long>> flags) {
+        for (const auto& [option, flag] : flags) {
+            if ((source.f_flags & flag) != 0) options.push_back(option);
+        }
+    };
+    constexpr long no_symlinks = 0x2000;  // ST_NOSYMFOLLOW, which the C library lacks.
+    if (mount.flags.empty()) inherit({{"nosymfollow", no_symlinks}});
+    if (mount.flags.empty() || namespaces.has(CLONE_NEWUSER)) {
+        inherit({{"ro", ST_RDONLY}, {"nosuid", ST_NOSUID}, {"nodev", ST_NODEV}, {"noexec", ST_NOEXEC}});
+    }
+    if ((mount.flags.set & (MS_NOATIME | MS_NODIRATIME | MS_RELATIME | MS_STRICTATIME)) == 0) {
+        inherit({{"noatime", ST_NOATIME}, {"nodiratime", ST_NODIRATIME}});
+        if ((source.f_flags & (ST_NOATIME | ST_RELATIME)) == 0) options.emplace_back("strictatime");
+    }
+    return options;
+}
+
 }  // namespace
 
 void check_suits_vm(const oci::Spec& spec) {
@@ -140,17 +162,10 @@ oci::Spec host_side_spec(oci::Spec spec) {
 }
 
 Json with_inherited_options(Json config, const oci::Spec& spec) {
-    constexpr Named<unsigned long> restrictions[] = {
-        {"ro", ST_RDONLY}, {"nosuid", ST_NOSUID}, {"nodev", ST_NODEV}, {"noexec", ST_NOEXEC}};
     std::vector<Json> mounts = config["mounts"].items();
     for (std::size_t index = 0; index < mounts.size(); ++index) {
-        const Mount& mount = spec.mounts.at(index);
-        struct statfs source {};
-        if (mount.kind != Mount::Kind::bind || !mount.flags.empty() ||
-            ::statfs(mount.source.c_str(), &source) < 0)
-            continue;
-        for (const auto& [option, flag] : restrictions) {
-            if ((source.f_flags & flag) != 0) mounts[index]["options"].push_back(option);
+        for (const std::string_view option : inherited_options(spec.mounts.at(index), spec.namespaces)) {
+            mounts[index]["options"].push_back(option);
         }
     }
     config["mounts"] = mounts;
