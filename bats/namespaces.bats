@@ -98,7 +98,7 @@ joining() { echo "$(without "$1") | .linux.namespaces += [{type: \"$1\", path: \
     only_in_vm
     local kind
     for kind in pid ipc mount; do
-        refuses "$(without "$kind")" "linux.namespaces: a VM cannot share a $kind namespace with the host"
+        refuses "$(without "$kind")" "linux.namespaces: a VM cannot share its $kind namespace with the host"
     done
     refuses "$(joining time /proc/self/ns/time)" "linux.namespaces: a VM cannot join a time namespace"
 }

@@ -51,7 +51,7 @@ void check_source(const Mount& mount) {
 void check_namespaces(const oci::Namespaces& namespaces) {
     for (const int flag : {CLONE_NEWPID, CLONE_NEWIPC, CLONE_NEWNS}) {
         if (namespaces.creates(flag)) continue;
-        fail("linux.namespaces: a VM cannot share a {} namespace with {}", oci::namespace_kind(flag).name,
+        fail("linux.namespaces: a VM cannot share its {} namespace with {}", oci::namespace_kind(flag).name,
              namespaces.has(flag) ? "another process" : "the host");
     }
     if (namespaces.joins(CLONE_NEWTIME) != nullptr)
