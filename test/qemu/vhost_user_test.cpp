@@ -95,6 +95,18 @@ TEST(VhostUser, AnswersAMessageThatComesInPieces) {
     EXPECT_EQ(qemu.reply(), encode(ConfigRange{1, 2}) + "bc");
 }
 
+TEST(VhostUser, StartsRingsThatWereEnabledFirstOnceAllAreDescribed) {
+    FrontEnd qemu;
+    qemu.enable_rings();
+    qemu.describe_first_ring();
+    EXPECT_THAT(qemu.device.queues, IsEmpty());
+    const std::uint64_t base = whole_ram.qemu_address + 0x1000;
+    qemu.send(Request::set_ring_size, encode(RingValue{1, 16}));
+    qemu.send(Request::set_ring_addresses, encode(RingAddresses{1, 0, base, base + 0x800, base + 0x400}));
+    qemu.send(Request::set_ring_kick, encode(std::uint64_t{1}), {qemu.kick.get()});
+    EXPECT_THAT(qemu.device.queues, ElementsAre(testing::NotNull(), testing::NotNull()));
+}
+
 TEST(VhostUser, ServesARingFromStartToStop) {
     FrontEnd qemu;
     qemu.describe_first_ring();

@@ -185,6 +185,26 @@ TEST_F(Vsock, RequestsAndFirstDataShareOneInterrupt) {
     EXPECT_EQ(heard[last_port].data, "hello");
 }
 
+TEST_F(Vsock, ACallIsReportedAndRefused) {
+    int calls = 0;
+    device.on_guest_call = [&] { ++calls; };
+    send({.port = VsockDevice::call_port}, Operation::request);
+    EXPECT_EQ(calls, 1);
+    EXPECT_THAT(heard[VsockDevice::call_port].operations, ElementsAre(Operation::reset));
+    EXPECT_FALSE(has_connections());
+}
+
+TEST_F(Vsock, AGreetingComesFirstEvenIfThePeerHasGone) {
+    say_ready();
+    auto [host, bridged] = make_socket_pair();
+    write_all(host.get(), "bytes");
+    host = Fd();
+    device.connect(std::move(bridged), guest_port, "greeting, ");
+    settle();
+    EXPECT_EQ(heard[last_port].data, "greeting, bytes");
+    EXPECT_EQ(heard[last_port].shutdown, stops_both);
+}
+
 TEST_F(Vsock, ARefusalEndsTheHostStream) {
     say_ready();
     Stream stream = dial();
