@@ -67,7 +67,9 @@ runs() {
     template=$(echo cache/templates/*)
     tr '\0' '\377' </dev/zero | dd of="$template" bs=1M seek=16 count=8 conv=notrunc iflag=fullblock status=none
     touch --date @1 "$template"
-    run -1 runcell run "$ID"
+    echo '{"guestTimeoutSeconds": 2}' >settings.json
+    run -1 runcell --config settings.json run "$ID"
+    [ ! -e "$template" ]
     runs
 }
 

@@ -59,7 +59,8 @@ private:
         const std::int64_t faults = page_faults();
         const auto began = std::chrono::steady_clock::now();
         Json sample = run_trial(subject, tight ? known->second : 5min);
-        const auto limit = 3 * std::chrono::ceil<milliseconds>(std::chrono::steady_clock::now() - began);
+        const auto limit =
+            500ms + 3 * std::chrono::ceil<milliseconds>(std::chrono::steady_clock::now() - began);
         if (sample.find("failure") != nullptr) return sample;
         limits_[subject.name] = tight ? std::min(known->second, limit) : limit;
         sample["counts"]["pageFaults"] = page_faults() - faults;

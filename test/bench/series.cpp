@@ -88,7 +88,7 @@ Json run_negative_control() {
     const timespec times[] = {before.st_atim, before.st_mtim};
     check(::futimens(file.get(), times), "hide the damage to", path);
 
-    const bool failed = run_trial(probe, 5s).find("failure") != nullptr;
+    const bool failed = run_trial(probe, 1s).find("failure") != nullptr;
     return Json::object(
         {{"subject", "negative control"}, {"counts", Json::object({{"probeFailed", failed ? 1 : 0}})}});
 }
