@@ -117,6 +117,16 @@ host_counts_oom_kill() { cat "$(host_cgroup memory)"/memory.{events,oom_control}
     (($(tail -1 "$ID.out") >= resumed - 1 && $(tail -1 "$ID.out") <= $(date +%s) + 1))
 }
 
+@test "an update of a paused container holds once it is resumed" {
+    workload 'sleep 600' '.linux.resources.cpu = {quota: 900000, period: 1000000}'
+    launch "$ID"
+    runcell pause "$ID"
+    runcell update --pids-limit 30 --cpu-quota 800000 "$ID"
+    runcell resume "$ID"
+    has_new_limit() { [[ $(stats pids.limit) == 30 ]]; }
+    eventually has_new_limit
+}
+
 @test "a paused container can be deleted by force" {
     workload 'sleep 600'
     launch "$ID"
@@ -132,7 +142,7 @@ host_counts_oom_kill() { cat "$(host_cgroup memory)"/memory.{events,oom_control}
     workload 'sleep 501 & sleep 502 & echo ready; wait; echo all ended; exec sleep 600'
     launch "$ID"
     eventually has_printed ready
-    lists_both() { [[ $(runcell ps "$ID" | grep -c ' sleep 50[12]$') -eq 2 ]]; }
+    lists_both() { [[ $(runcell ps "$ID" | grep -cE '^root +[0-9]+ +[0-9]+ +[0-9]+ [0-9:]{5} \? +00:00:0. sleep 50[12]$') -eq 2 ]]; }
     eventually lists_both
     runcell ps --format json "$ID" | jq --exit-status "index($(state_of pid))"
     for pid in $(runcell ps --format json "$ID" | jq '.[]'); do grep -q "$ID" "/proc/$pid/cgroup"; done

@@ -90,6 +90,9 @@ std::vector<protocol::ProcessEntry> Tenant::processes() const {
     constexpr std::size_t command_limit = 200;
     std::vector<protocol::ProcessEntry> entries;
     const std::vector<pid_t> pids = berth_.cgroup.pids();
+    const long ticks_per_second = ::sysconf(_SC_CLK_TCK);
+    timespec uptime{};
+    ::clock_gettime(CLOCK_BOOTTIME, &uptime);
     const auto inner_pid = [](pid_t pid) {
         return static_cast<pid_t>(last_number(read_if_alive(pid, "status"), "\nNSpid:"));
     };
@@ -101,7 +104,10 @@ std::vector<protocol::ProcessEntry> Tenant::processes() const {
         entries.push_back({.uid = last_number(read_if_alive(pid, "status"), "\nUid:"),
                            .pid = inner_pid(pid),
                            .parent = status->parent == ::getpid() ? 0 : inner_pid(status->parent),
-                           .cpu_seconds = status->cpu_ticks / ::sysconf(_SC_CLK_TCK),
+                           .terminal = status->terminal,
+                           .age_seconds = static_cast<std::uint32_t>(
+                               std::max<long>(uptime.tv_sec - status->start_ticks / ticks_per_second, 0)),
+                           .cpu_seconds = status->cpu_ticks / ticks_per_second,
                            .command = std::string(trim(command))});
     }
     return entries;

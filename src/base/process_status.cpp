@@ -22,6 +22,7 @@ std::optional<ProcessStatus> read_process_status(pid_t pid) {
     };
     return ProcessStatus{.state = fields.at(0).at(0),
                          .parent = static_cast<pid_t>(field(4)),
+                         .terminal = static_cast<std::uint32_t>(field(7)),
                          .cpu_ticks = field(14) + field(15),
                          .start_ticks = field(22),
                          .wait_status = static_cast<int>(field(52))};

@@ -111,10 +111,12 @@ struct ListProcesses {  // Answered with a vector of ProcessEntry.
 struct ProcessEntry {
     std::uint32_t uid = 0;
     std::int32_t pid = 0, parent = 0;  // As the container numbers them.
+    std::uint32_t terminal = 0;        // Its device number.
+    std::uint32_t age_seconds = 0;
     std::uint64_t cpu_seconds = 0;
     std::string command;
 
-    void persist(Archive& archive) { archive(uid, pid, parent, cpu_seconds, command); }
+    void persist(Archive& archive) { archive(uid, pid, parent, terminal, age_seconds, cpu_seconds, command); }
 };
 
 using Request = std::variant<CreateContainer, ExecProcess, AttachStream, SignalContainer, UpdateResources,

@@ -42,6 +42,9 @@ public:
         return ask_guest<Reply>(connection, request);
     }
 
+    // For a VM that is paused. The guest acts on it when it is resumed, and its answer is lost.
+    void leave_for_guest(const protocol::Request& request) const { connect().send(request); }
+
     // Ends a VM that has failed to answer, and returns once its fault file is written.
     void abort(const std::string& reason) noexcept;
 

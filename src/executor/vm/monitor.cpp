@@ -218,6 +218,7 @@ Child spawn_monitor(const MonitorPlan& plan, const Fd& state_folder, container::
         log::leave_standard_error();
         try {
             cgroup.enter();
+            container::reset_affinity();
             container::claim_privileged_limits({.oom_score_adj = plan.process.oom_score_adj});
             check(::setsid(), "start a session");
             ::prctl(PR_SET_NAME, "runcell-monitor");

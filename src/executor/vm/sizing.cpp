@@ -62,7 +62,8 @@ VmSize size_for(const oci::Spec& spec, const VmSettings& settings) {
             static_cast<unsigned>(std::clamp<std::uint64_t>(cpus, 1, settings.max_cpus))};
 }
 
-void check_fits(const oci::Resources& resources, const VmSize& size) {
+void check_fits(const oci::Resources& resources, const VmSize& size,
+                std::optional<std::uint64_t> period_in_force) {
     const std::optional<std::uint64_t> limit = memory_limit(resources);
     if (limit && needed_mib(*limit) > size.memory_mib) {
         fail(
@@ -71,7 +72,8 @@ void check_fits(const oci::Resources& resources, const VmSize& size) {
             needed_mib(*limit), size.memory_mib);
     }
     const std::optional<std::uint64_t> cpus =
-        usable_cpus({.quota = resources.cpu.quota, .period = resources.cpu.period});
+        usable_cpus({.quota = resources.cpu.quota,
+                     .period = resources.cpu.period ? resources.cpu.period : period_in_force});
     if (cpus > size.cpus) {
         fail(
             "cpu.quota: it needs {} vCPUs, and this VM has {}; to leave room, create the container with the "

@@ -16,7 +16,8 @@ std::optional<std::uint64_t> memory_limit(const oci::Resources& resources);  // 
 VmSize size_for(const oci::Spec& spec, const VmSettings& settings);
 
 // Refuses limits that a running VM of this size cannot reach.
-void check_fits(const oci::Resources& resources, const VmSize& size);
+void check_fits(const oci::Resources& resources, const VmSize& size,
+                std::optional<std::uint64_t> period_in_force);
 
 // For the VM as a whole. Device and pid rules bind the workload, in the guest, and not the monitor.
 oci::Resources host_resources(oci::Resources resources, const VmSize& size, Accelerator accelerator);

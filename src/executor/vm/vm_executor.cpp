@@ -6,9 +6,12 @@
 
 #include "base/file.h"
 #include "base/phases.h"
+#include "container/cgroup/folders.h"
+#include "executor/host/ps.h"
 #include "executor/vm/guest_link.h"
 #include "executor/vm/host_side.h"
 #include "executor/vm/launch.h"
+#include "executor/vm/process_table.h"
 #include "executor/vm/sizing.h"
 #include "executor/vm/template_cache.h"
 #include "protocol/division.h"
@@ -18,6 +21,18 @@ namespace vm {
 namespace {
 
 using namespace std::chrono_literals;
+
+std::optional<std::uint64_t> period_in_force(const cgroup::Folders& folders) {
+    const std::optional<std::string> both = folders.read("cpu.max");
+    return both ? parse_number<std::uint64_t>(split(*both, ' ').back())
+                : folders.read_number("cpu.cfs_period_us");
+}
+
+bool shrinks_memory(const oci::Resources& resources, const cgroup::Folders& folders) {
+    const auto in_force = folders.read_number(folders.pure_v2() ? "memory.max" : "memory.limit_in_bytes");
+    const std::optional<std::uint64_t> wanted = memory_limit(resources);
+    return wanted && wanted < in_force;
+}
 
 class VmExecutor final : public Executor {
 public:
@@ -84,11 +99,19 @@ public:
 
     void update(const Subject& subject, const Json& document) override {
         const oci::Resources resources = oci::parse_resources(Field(document));
-        check_fits(resources, size_);
-        if (subject.cgroup.frozen()) fail("cannot update a paused container in a VM: resume it first");
+        const cgroup::Folders current{subject.cgroup.hierarchies()};
+        check_fits(resources, size_, period_in_force(current));
+        const oci::Resources on_host = host_resources(resources, size_, accelerator_);
+        const protocol::UpdateResources request{subject.id, document.dump()};
         // The host's limit follows the guest's, so that the guest has shrunk before the host insists.
-        ask<Done>(subject, protocol::UpdateResources{subject.id, document.dump()});
-        subject.cgroup.update(host_resources(resources, size_, accelerator_));
+        if (!subject.cgroup.frozen()) {
+            ask<Done>(subject, request);
+        } else if (shrinks_memory(on_host, current)) {
+            fail("memory.limit: a paused VM cannot give memory back: resume it first");
+        } else {
+            link(subject).leave_for_guest(request);
+        }
+        subject.cgroup.update(on_host);
     }
 
     // The host knows what the VM costs. Only the guest knows its processes and their memory.
@@ -106,20 +129,13 @@ public:
         return std::max<std::uint64_t>(subject.cgroup.oom_kills(), file ? status_of(file).st_size : 0);
     }
 
-    std::string process_table(const Subject& subject, const std::vector<pid_t>&,
+    // Options are for the host's ps, which knows only the host's side of the VM. So does a paused VM.
+    std::string process_table(const Subject& subject, const std::vector<pid_t>& host_pids,
                               const std::vector<std::string>& ps_options) override {
-        if (!ps_options.empty() && ps_options != std::vector<std::string>{"-ef"}) {
-            fail("ps takes no options for a container in a VM: run it inside, with exec");
-        }
-        if (subject.cgroup.frozen()) fail("cannot list the processes of a paused container in a VM");
-        std::string table = format("{:<8} {:>7} {:>7} {:>8} CMD\n", "UID", "PID", "PPID", "TIME");
-        for (const auto& entry :
-             ask<std::vector<protocol::ProcessEntry>>(subject, protocol::ListProcesses{subject.id})) {
-            const std::uint64_t time = entry.cpu_seconds;
-            table += format("{:<8} {:>7} {:>7} {:02}:{:02}:{:02} {}\n", entry.uid, entry.pid, entry.parent,
-                            time / 3600, time / 60 % 60, time % 60, printable(entry.command));
-        }
-        return table;
+        const bool plain = ps_options.empty() || ps_options == std::vector<std::string>{"-ef"};
+        if (!plain || subject.cgroup.frozen()) return ps_lines_of(host_pids, ps_options);
+        return table_of(
+            ask<std::vector<protocol::ProcessEntry>>(subject, protocol::ListProcesses{subject.id}));
     }
 
 private:
