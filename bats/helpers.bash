@@ -27,6 +27,7 @@ make_bundle() {
 
 remove_containers() {
     local state
+    [[ -n ${STATE:-} ]] || return 0 # The test was skipped before it had a bundle.
     for state in "$STATE"/*/; do
         [[ ! -d $state ]] || runcell delete --force "$(basename "$state")"
     done
