@@ -83,6 +83,9 @@ Process spawn(const SpawnOptions& options, const Channel& report, const std::fun
     int status = 1;
     try {
         status = body();
+    } catch (const ChannelBroken& broken) {
+        report.send_failure(
+            broken.what());  // If it is the parent that left, it has a reason of its own to give.
     } catch (const std::exception& error) {
         if (!report.send_failure(error.what())) log::error(error.what());
     }
