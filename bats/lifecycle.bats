@@ -1,5 +1,5 @@
 #!/usr/bin/env bats
-# shellcheck disable=SC2016 # Scripts are for the container's shell.
+# shellcheck disable=SC2016,SC2030,SC2031 # Scripts are for the container's shell, and variables for one test.
 load helpers
 
 @test "a container goes through create, start, wait and delete" {

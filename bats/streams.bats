@@ -50,7 +50,7 @@ load helpers
     echo through >input
     runcell run --preserve-fds 2 "$ID" 3<input 4>output 5<input >listing
     same "$(<output)" through
-    same "$(grep -vx 1[0-9] listing)" 0 1 2 3 4
+    same "$(grep -vx '1[0-9]' listing)" 0 1 2 3 4
     run -1 runcell run --preserve-fds 60 "$ID"
     contains "$output" "--preserve-fds: descriptor"
 }

@@ -15,7 +15,7 @@ using Command = std::vector<std::string>;
 struct Step {
     std::vector<Command> commands;  // Run side by side.
     std::string metric;             // If named: the time from the launch to the end of this step.
-    std::string pid_file;  // In place of commands: wait for the process that this names.
+    std::string pid_file;           // In place of commands: wait for the process that this names.
 };
 
 // Text that must appear in the output, in order.
