@@ -33,8 +33,8 @@ objects = $(patsubst %.cpp,build/obj/%.o,$(1))
 LIBRARY := $(filter-out src/cli/main.cpp,$(call sources,src oci))
 GUEST := $(call sources,guest)
 PROGRAMS := $(call sources,test/programs)
-BENCH := $(call sources,test/bench)
-UNIT := $(filter-out $(PROGRAMS) $(BENCH),$(call sources,test))
+BENCH := $(filter-out %_test.cpp,$(call sources,test/bench))
+UNIT := $(filter-out $(PROGRAMS) $(BENCH),$(call sources,test)) test/bench/statistics.cpp
 EVERYTHING := $(call sources,src oci guest test)
 
 LANGUAGE := -std=c++20 -Isrc -I. -DRUNCELL_VERSION='"$(VERSION)"'
