@@ -34,7 +34,7 @@ LIBRARY := $(filter-out src/cli/main.cpp,$(call sources,src oci))
 GUEST := $(call sources,guest)
 PROGRAMS := $(call sources,test/programs)
 BENCH := $(filter-out %_test.cpp,$(call sources,test/bench))
-UNIT := $(filter-out $(PROGRAMS) $(BENCH),$(call sources,test)) test/bench/statistics.cpp
+UNIT := $(filter-out $(PROGRAMS) $(BENCH),$(call sources,test)) test/bench/statistics.cpp guest/system.cpp
 EVERYTHING := $(call sources,src oci guest test)
 
 LANGUAGE := -std=c++20 -Isrc -I. -DRUNCELL_VERSION='"$(VERSION)"'

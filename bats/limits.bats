@@ -39,15 +39,18 @@ host_counts_oom_kill() { cat "$(host_cgroup memory)"/memory.{events,oom_control}
 }
 
 @test "page cache beyond the limit kills nothing" {
-    [[ $(stat --file-system --format %T .) != tmpfs ]] || {
-        truncate --size 400M disk
-        mkfs.ext4 -q disk
-        mount -o loop disk data
-    }
-    workload 'dd if=/dev/zero of=/data/large bs=1M count=300 2>/dev/null && wc -c </data/large' "$(limit_memory 32)"
-    run -0 runcell run "$ID"
+    mib=200
+    [[ $WAY != software ]] || mib=450 # More than the limit and the VM's overhead together.
+    # The pages of a tmpfs are no cache: they cannot be dropped.
+    if [[ $(stat --file-system --format %T .) == tmpfs ]]; then
+        fallocate --length "$((mib + 50))M" disk
+        mkfs.ext4 -q -E nodiscard,assume_storage_prezeroed=1 disk
+        mount -o loop,noinit_itable disk data
+    fi
+    workload "dd if=/dev/zero of=/data/large bs=1M count=$mib 2>/dev/null && cp /data/large /dev/null" "$(limit_memory 32)"
+    runcell run "$ID"
+    same "$(stat --format %s data/large)" $((mib << 20))
     rm data/large
-    same "$output" $((300 << 20))
 }
 
 @test "a VM's size follows the spec, or an annotation within bounds" {
