@@ -66,10 +66,11 @@ has_status() { [[ $(state_of status "${2:-$ID}") == "$1" ]]; }
 has_printed() { grep -q -- "$1" "${2:-$ID}.out"; }
 
 eventually() {
-    local deadline=$((SECONDS + 120))
+    local deadline=$((SECONDS + 120)) pause=0.05
+    [[ -z ${RUNCELL_IN_LAB:-} ]] || pause=0.5 # There, asking takes the one processor from what is awaited.
     until "$@"; do
         ((SECONDS < deadline)) || { echo "it never held: $*" && return 1; }
-        sleep 0.05
+        sleep "$pause"
     done
 }
 
