@@ -41,7 +41,8 @@ void join_permitted(std::vector<OpenNamespace>& namespaces) {
 }
 
 void join_rest(std::vector<OpenNamespace>& namespaces) {
-    std::ranges::partition(namespaces, [](const OpenNamespace& open) { return open.flag == CLONE_NEWUSER; });
+    std::partition(namespaces.begin(), namespaces.end(),
+                   [](const OpenNamespace& open) { return open.flag == CLONE_NEWUSER; });
     for (const OpenNamespace& open : namespaces) {
         check(::setns(open.file.get(), open.flag), "join the namespace of type",
               oci::namespace_kind(open.flag).name);
