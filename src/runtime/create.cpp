@@ -204,8 +204,7 @@ void create_detached(const Settings& settings, const CreateOptions& options, boo
         });
         if (start) start_or_destroy(container);
     };
-    const bool caller_reaps = !options.handover.pid_file.empty();
-    if (!creator.needs_keeper() || caller_reaps || kernel_keeps_exit_status())
+    if (!creator.needs_keeper() || kernel_keeps_exit_status() || caller_adopts_orphans())
         return create(creator.needs_keeper());
 
     Child parent = spawn({}, [&](Channel& caller) {

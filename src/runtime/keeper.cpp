@@ -42,6 +42,21 @@ bool kernel_keeps_exit_status() {
     return ::strverscmp(names.release, "6.15") >= 0;
 }
 
+// The kernel does not say who is a subreaper, so an orphan is made and asked.
+bool caller_adopts_orphans() {
+    Child parent = spawn({}, [](Channel& asker) {
+        const Process self = Process::open(::getpid()).value();
+        spawn({}, asker, [&] {
+            self.wait_for_exit();
+            asker.send(::getppid());
+            return 0;
+        });
+        return 0;
+    });
+    parent.process.reap();
+    return parent.channel.receive<pid_t>() == ::getppid();
+}
+
 void spawn_watcher(const Process& container, const Fd& exit_file) {
     spawn({}, Channel(), [&] {
         go_into_background("runcell-keeper", {container.pidfd().get(), exit_file.get()});

@@ -10,6 +10,9 @@ namespace runcell::runtime {
 // Whether a pidfd tells the exit status of a process that another has reaped: Linux 6.15 and later.
 bool kernel_keeps_exit_status();
 
+// Whether this program's parent adopts its orphans, as an engine does, and so can wait for the container.
+bool caller_adopts_orphans();
+
 // Leaves a process that watches from the side. On an older kernel a quick reaper can beat it.
 void spawn_watcher(const Process& container, const Fd& exit_file);
 
