@@ -24,6 +24,21 @@ status_line() { sed -n "s/^$2:\t//p" "/proc/$1/status"; }
     done
 }
 
+@test "the /proc that Podman reads is read-only, has only the host's side of the container, and is not exported" {
+    only_in_vm
+    workload 'sleep 600' '.annotations."io.container.manager" = "libpod"'
+    launch "$ID"
+    pid=$(state_of pid)
+    same "$(cat "/proc/$pid/root/proc/"[0-9]*/comm)" runcell-standin
+    [[ ! -w /proc/$pid/root/proc/sys/kernel/hostname ]]
+    for exported in "/proc/$pid/fd"/*; do
+        [[ $(readlink "$exported") != mnt:* ]] || break
+    done
+    nsenter "--mount=$exported" sh -c '[ -d /data ] && [ ! -e /proc/1 ]'
+    runcell exec "$ID" touch /data/bound
+    [ -e data/bound ]
+}
+
 @test "the stand-in is the container to the host, and has no privileges" {
     only_in_vm
     workload 'sleep 600'

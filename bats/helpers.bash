@@ -3,7 +3,7 @@
 #
 # test/run sets WAY (host, software or kvm), FIXTURES, and for a variant ROOTLESS or SYSTEMD.
 
-bats_require_minimum_version 1.7.0
+load assertions
 
 case ${WAY:?run these through test/run} in
 host) WAY_FLAGS=(--executor host) ;;
@@ -65,24 +65,6 @@ state_of() { runcell state "${2:-$ID}" | jq --raw-output ".$1"; }
 has_status() { [[ $(state_of status "${2:-$ID}") == "$1" ]]; }
 has_printed() { grep -q -- "$1" "${2:-$ID}.out"; }
 
-eventually() {
-    local deadline=$((SECONDS + 120)) pause=0.05
-    [[ -z ${RUNCELL_IN_LAB:-} ]] || pause=0.5 # There, asking takes the one processor from what is awaited.
-    until "$@"; do
-        ((SECONDS < deadline)) || { echo "it never held: $*" && return 1; }
-        sleep "$pause"
-    done
-}
-
-# same ACTUAL EXPECTED...: each of the expected values is a line.
-same() {
-    local expected
-    printf -v expected '%s\n' "${@:2}"
-    [[ $1 == "${expected%$'\n'}" ]] || { printf 'expected:\n%sgot:\n%s\n' "$expected" "$1" && false; }
-}
-
-contains() { [[ $1 == *"$2"* ]] || { printf 'expected to find:\n%s\nin:\n%s\n' "$2" "$1" && false; }; }
-
 # Makes the root a writable overlay on Debian, with gcc, git and sqlite. The mount ends with the sandbox.
 use_debian_root() {
     mkdir upper work debian
@@ -102,6 +84,4 @@ nothing_is_left() {
     eventually has_no_process
 }
 
-only_in_vm() { [[ $WAY != host ]] || skip "it is about VMs"; }
-only_on() { [[ $WAY == "$1" ]] || skip "it is about the way called $1"; }
 needs_root() { [[ -z $USER_ID ]] || skip "an ordinary user has no cgroup here, and one id"; }

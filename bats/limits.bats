@@ -38,6 +38,11 @@ host_counts_oom_kill() { cat "$(host_cgroup memory)"/memory.{events,oom_control}
     [[ -n ${SYSTEMD:-} ]] || cat "$cgroup"/memory.{events,oom_control} 2>/dev/null | grep -qx 'oom_kill 1'
 }
 
+@test "a workload may reserve more than its limit, and its VM's size" {
+    workload 'exec dd if=/dev/null of=/dev/null bs=1G' "$(limit_memory 32)"
+    runcell run "$ID"
+}
+
 @test "page cache beyond the limit kills nothing" {
     mib=200
     [[ $WAY != software ]] || mib=450 # More than the limit and the VM's overhead together.

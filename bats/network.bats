@@ -69,7 +69,6 @@ serve() {
 
 has_servers() { [[ $(grep -c ready "$ID.out") -eq $1 ]]; }
 listens() { [[ -n $(inside ss --no-header --listening --tcp "sport = $1") ]]; }
-no_longer() { ! "$@"; }
 shows() { [[ $(within sh -c "$1") == "$2" ]]; }
 
 describe_namespace() {
@@ -196,7 +195,7 @@ describe_namespace() {
 
     workload 'sleep 600'
     launch "$ID"
-    run -1 runcell run "second$ID"
+    run -1 runcell --root elsewhere run "second$ID"
     contains "$output" "another VM has this network namespace"
     same "$(within netcheck call tcp:192.0.2.1:7)" "from 192.0.2.2"
 

@@ -3,13 +3,23 @@
 #include "base/file.h"
 #include "container/cgroup/device_rules.h"
 #include "container/devices.h"
+#include "guest/system.h"
 
 namespace runcell::guest {
 
-Berth::Berth(unsigned number) : cgroup(container::Cgroup::locate({.path = format("/container-{}", number)})) {
+Berth::Berth(unsigned number)
+    : cgroup(container::Cgroup::locate({.path = format("/containers/{}", number)})) {
     cgroup.create(container::with_standard_device_rules({}));
     cgroup.birth_folder();
     memory_events = open_file(cgroup.hierarchies().at(0).path + "/memory.events", O_RDONLY);
+}
+
+Berth::~Berth() {
+    try {
+        cgroup.destroy();
+    } catch (const std::exception& error) {
+        report_to_console(error.what());
+    }
 }
 
 void Berth::limit(const oci::Resources& resources) const {
@@ -19,6 +29,11 @@ void Berth::limit(const oci::Resources& resources) const {
     if (cgroup::device_policy(limits.devices) == cgroup::device_policy(in_force.devices))
         limits.devices.clear();
     cgroup.update(limits);
+}
+
+void Berth::lend_memory_limit() const {
+    const std::string& own = cgroup.hierarchies().at(0).path;
+    write_setting(own + "/../memory.max", read_file(own + "/memory.max"));
 }
 
 }  // namespace runcell::guest

@@ -8,8 +8,14 @@ namespace runcell::guest {
 class Berth {
 public:
     explicit Berth(unsigned number);
+    Berth(const Berth&) = delete;
+    Berth& operator=(const Berth&) = delete;
+    ~Berth();
 
     void limit(const oci::Resources& resources) const;  // Once, with all of the spec's limits.
+
+    // The host gives the VM only the memory that its first container may have, so all must share that.
+    void lend_memory_limit() const;
 
     container::Cgroup cgroup;
     Fd memory_events;

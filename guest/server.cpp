@@ -67,28 +67,37 @@ void Server::answer(int caller) {
 }
 
 void Server::handle(const protocol::CreateContainer& request, Channel& host) {
-    refresh(request.seed, request.wall_time_ns);
+    if (!first_) refresh(request.seed, request.wall_time_ns);
     phases::end("refresh");
-    Berth berth = spare_berth_ ? *std::exchange(spare_berth_, std::nullopt) : Berth(berths_made_++);
-    const auto [entry, added] =
-        tenants_.try_emplace(request.id, loop_, switchboard_, std::move(berth), request);
-    if (!added) fail("container {} is already in this guest", request.id);
-    Tenant& created = entry->second;
-    const auto spawn = [&](const std::vector<int>& descriptors) { return created.spawn_first(descriptors); };
+    auto berth = spare_berth_ ? std::move(spare_berth_) : std::make_unique<Berth>(berths_made_++);
+    const auto created =
+        std::make_shared<Tenant>(loop_, switchboard_, std::move(berth), request, living_tenants());
+    if (first_) {
+        first_->berth().lend_memory_limit();
+    } else {
+        first_ = created;
+    }
+    const auto spawn = [&](const std::vector<int>& descriptors) { return created->spawn_first(descriptors); };
     const protocol::ProcessId first =
-        add_task(created, request.streams, created.spec().process.terminal, spawn, host);
-    created.on_out_of_memory = [this, first] {
+        add_task(created, request.streams, created->spec().process.terminal, spawn, host);
+    if (request.outlasts_sandbox) {
+        awaited_members_.insert(first);
+        hold_machine_for_members();
+    }
+    // The host never has two of one id, but the last of this one's may still be on its way out.
+    tenants_[request.id] = created;
+    created->on_out_of_memory = [this, first] {
         if (const auto task = tasks_.find(first); task != tasks_.end())
             task->second.tell(protocol::OutOfMemory{});
     };
 }
 
 void Server::handle(const protocol::ExecProcess& request, Channel& host) {
-    Tenant& owner = tenant(request.container);
+    const std::shared_ptr<Tenant> owner = tenant(request.container);
     const Json document = Json::parse(request.process);
     const oci::Process process = protocol::guest_process(oci::parse_process(Field(document, "process")));
     const auto spawn = [&](const std::vector<int>& descriptors) {
-        return owner.spawn_further(process, request.cgroups, descriptors);
+        return owner->spawn_further(process, request.cgroups, descriptors);
     };
     add_task(owner, request.streams, process.terminal, spawn, host);
 }
@@ -99,40 +108,66 @@ void Server::handle(const protocol::AttachStream& request, Channel& host) {
 }
 
 void Server::handle(const protocol::SignalContainer& request, Channel& host) {
-    tenant(request.container).signal(request.signal, request.all);
+    tenant(request.container)->signal(request.signal, request.all);
     host.send(Done{});
 }
 
 void Server::handle(const protocol::UpdateResources& request, Channel& host) {
     const Json document = Json::parse(request.resources);
-    tenant(request.container).update(oci::parse_resources(Field(document, "linux.resources")));
+    tenant(request.container)->update(oci::parse_resources(Field(document, "linux.resources")));
+    if (berths_made_ > 1) first_->berth().lend_memory_limit();
+    host.send(Done{});
+}
+
+void Server::handle(const protocol::FreezeContainer& request, Channel& host) {
+    const container::Cgroup& cgroup = tenant(request.container)->berth().cgroup;
+    request.frozen ? cgroup.freeze() : cgroup.thaw();
     host.send(Done{});
 }
 
 void Server::handle(const protocol::ReadStats& request, Channel& host) {
-    host.send(tenant(request.container).stats().dump());
+    host.send(tenant(request.container)->stats().dump());
 }
 
 void Server::handle(const protocol::ListProcesses& request, Channel& host) {
-    host.send(tenant(request.container).processes());
+    host.send(tenant(request.container)->processes());
 }
 
-protocol::ProcessId Server::add_task(Tenant& tenant, const std::vector<protocol::Stream>& streams,
-                                     bool terminal, const Task::Spawn& spawn, Channel& host) {
+protocol::ProcessId Server::add_task(std::shared_ptr<Tenant> tenant,
+                                     const std::vector<protocol::Stream>& streams, bool terminal,
+                                     const Task::Spawn& spawn, Channel& host) {
     const protocol::ProcessId id = ++last_task_;
-    Task& task = tasks_.try_emplace(id, loop_, tenant, streams, terminal, spawn).first->second;
+    Task& task = tasks_.try_emplace(id, loop_, std::move(tenant), streams, terminal, spawn).first->second;
     // Served first, so that the process is killed and reaped even if the host has left.
     const Channel reply(duplicate(host.socket().get()));
-    task.serve(std::move(host), [this, id] { tasks_.erase(id); });
+    task.serve(std::move(host), [this, id] { remove_task(id); });
     phases::end("process");
     reply.send(protocol::Spawned{id, phases::recorded()});
     return id;
 }
 
-Tenant& Server::tenant(const std::string& id) {
+void Server::remove_task(protocol::ProcessId id) {
+    tasks_.erase(id);
+    if (awaited_members_.erase(id) > 0) hold_machine_for_members();
+}
+
+void Server::hold_machine_for_members() {
+    if (const auto first = tasks_.find(1); first != tasks_.end())
+        first->second.withhold_exit(!awaited_members_.empty());
+}
+
+std::shared_ptr<Tenant> Server::tenant(const std::string& id) {
     const auto found = tenants_.find(id);
-    if (found == tenants_.end()) fail("container {} is not in this guest", id);
-    return found->second;
+    if (found == tenants_.end() || found->second.expired()) fail("container not running");
+    return found->second.lock();
+}
+
+std::vector<const Tenant*> Server::living_tenants() {
+    std::erase_if(tenants_, [](const auto& entry) { return entry.second.expired(); });
+    std::vector<const Tenant*> living;
+    living.reserve(tenants_.size());
+    for (const auto& [id, tenant] : tenants_) living.push_back(tenant.lock().get());
+    return living;
 }
 
 }  // namespace runcell::guest

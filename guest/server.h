@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <set>
 #include <string>
 
 #include "base/channel.h"
@@ -30,12 +31,16 @@ private:
     void handle(const protocol::AttachStream& request, Channel& host);
     void handle(const protocol::SignalContainer& request, Channel& host);
     void handle(const protocol::UpdateResources& request, Channel& host);
+    void handle(const protocol::FreezeContainer& request, Channel& host);
     void handle(const protocol::ReadStats& request, Channel& host);
     void handle(const protocol::ListProcesses& request, Channel& host);
 
-    protocol::ProcessId add_task(Tenant& tenant, const std::vector<protocol::Stream>& streams, bool terminal,
-                                 const Task::Spawn& spawn, Channel& host);
-    Tenant& tenant(const std::string& id);
+    protocol::ProcessId add_task(std::shared_ptr<Tenant> tenant, const std::vector<protocol::Stream>& streams,
+                                 bool terminal, const Task::Spawn& spawn, Channel& host);
+    void remove_task(protocol::ProcessId id);
+    void hold_machine_for_members();
+    std::shared_ptr<Tenant> tenant(const std::string& id);
+    std::vector<const Tenant*> living_tenants();
 
     EventLoop loop_;
     Switchboard switchboard_{loop_};
@@ -43,11 +48,13 @@ private:
     Fd listener_;
     EventLoop::Watch listener_watch_;
     std::map<int, Caller> callers_;  // Those whose request has yet to come, by descriptor.
-    std::optional<Berth> spare_berth_{0};
+    std::unique_ptr<Berth> spare_berth_ = std::make_unique<Berth>(0);
     unsigned berths_made_ = 1;
-    std::map<std::string, Tenant> tenants_;
+    std::shared_ptr<Tenant> first_;  // The machine ends with it, so it is never taken apart.
+    std::map<std::string, std::weak_ptr<Tenant>> tenants_;  // Each lasts as long as it has a task.
     std::map<protocol::ProcessId, Task> tasks_;
     protocol::ProcessId last_task_ = 0;
+    std::set<protocol::ProcessId> awaited_members_;  // The first task's exit would end them.
 };
 
 }  // namespace runcell::guest

@@ -6,9 +6,17 @@
 #include "base/file.h"
 #include "base/socket.h"
 #include "container/root.h"
+#include "guest/shared_mounts.h"
 #include "net/endpoint.h"
 
 namespace runcell::guest {
+namespace {
+
+std::string folder_for(protocol::Ticket line) {
+    return format("/sockets/{}", line);
+}
+
+}  // namespace
 
 SocketRelay::SocketRelay(EventLoop& loop, Switchboard& switchboard, const protocol::BoundSockets& sockets,
                          oci::Spec& spec)
@@ -20,7 +28,7 @@ SocketRelay::SocketRelay(EventLoop& loop, Switchboard& switchboard, const protoc
               switchboard_.refuse(decode<protocol::Refused>(message).ticket);
           },
           [this] { listeners_.clear(); }) {
-    const std::string path = format("/sockets/{}", sockets.line);
+    const std::string path = folder_for(sockets.line);
     make_folders(path, 0700);
     const Fd folder = open_folder(path);
     const container::Root exported(open_file(spec.root, O_PATH | O_DIRECTORY));
@@ -37,11 +45,7 @@ SocketRelay::SocketRelay(EventLoop& loop, Switchboard& switchboard, const protoc
         listener.watch = loop.watch(listener.socket, EPOLLIN, [this, index, &listener](std::uint32_t) {
             dial(index, net::accept_if_any(listener.socket));
         });
-        for (oci::Mount& mount : spec.mounts) {
-            if (mount.destination != destination || mount.source_root.empty()) continue;
-            mount.source_root = path;
-            mount.source = name;
-        }
+        redirect_bind(spec, destination, path, name);
     }
     switchboard.expect_socket_line(line_ticket_,
                                    [this](Fd connection) { line_.attach(std::move(connection)); });
@@ -49,6 +53,9 @@ SocketRelay::SocketRelay(EventLoop& loop, Switchboard& switchboard, const protoc
 
 SocketRelay::~SocketRelay() {
     switchboard_.forget_socket_line(line_ticket_);
+    const std::string path = folder_for(line_ticket_);
+    for (unsigned index = 0; ::unlink(format("{}/{}", path, index).c_str()) == 0;) ++index;
+    ::rmdir(path.c_str());
 }
 
 void SocketRelay::dial(std::uint32_t index, Fd client) {

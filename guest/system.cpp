@@ -43,6 +43,7 @@ void raise_limits() {
     check(::setrlimit(RLIMIT_NPROC, &unlimited), "raise the process limit");
     write_setting("/proc/sys/kernel/threads-max", "4194304");
     write_setting("/proc/sys/fs/file-max", "4194304");
+    write_setting("/proc/sys/vm/overcommit_memory", "1");
 }
 
 void set_clock(std::int64_t wall_time_ns) {

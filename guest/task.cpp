@@ -10,9 +10,12 @@
 
 namespace runcell::guest {
 
-Task::Task(EventLoop& loop, Tenant& tenant, const std::vector<protocol::Stream>& streams, bool terminal,
-           const Spawn& spawn)
-    : loop_(loop), tenant_(tenant), streams_(loop, streams, terminal), child_(spawn(streams_.descriptors())) {
+Task::Task(EventLoop& loop, std::shared_ptr<Tenant> tenant, const std::vector<protocol::Stream>& streams,
+           bool terminal, const Spawn& spawn)
+    : loop_(loop),
+      tenant_(std::move(tenant)),
+      streams_(loop, streams, terminal),
+      child_(spawn(streams_.descriptors())) {
     streams_.close_process_ends();
     try {
         container::await_ready(child_.channel);
@@ -89,10 +92,23 @@ void Task::report_exit() {
     exit_watch_ = {};
     exited_ = true;
     const int status = child_.process.reap();
-    if (status == 128 + SIGKILL) tenant_.look_for_oom();
+    if (status == 128 + SIGKILL) tenant_->look_for_oom();
+    tenant_->note_exit(child_.process);
     streams_.finish();
-    tell(protocol::Exited{static_cast<std::uint8_t>(status)});
+    untold_status_ = status;
+    tell_exit();
     end_if_done();
+}
+
+void Task::withhold_exit(bool withheld) {
+    withheld_ = withheld;
+    tell_exit();
+}
+
+void Task::tell_exit() {
+    if (!untold_status_ || (withheld_ && untold_status_ != 128 + SIGKILL)) return;
+    tell(protocol::Exited{*untold_status_});
+    untold_status_.reset();
 }
 
 void Task::end_if_done() {

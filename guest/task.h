@@ -16,8 +16,8 @@ public:
     using Spawn = std::function<Child(const std::vector<int>& descriptors)>;
 
     // Returns once the process waits at the gate.
-    Task(EventLoop& loop, Tenant& tenant, const std::vector<protocol::Stream>& streams, bool terminal,
-         const Spawn& spawn);
+    Task(EventLoop& loop, std::shared_ptr<Tenant> tenant, const std::vector<protocol::Stream>& streams,
+         bool terminal, const Spawn& spawn);
 
     // `on_done` runs when the process, its connection and its streams have all ended, and may destroy this.
     void serve(Channel host, std::function<void()> on_done);
@@ -25,15 +25,19 @@ public:
     void attach(std::size_t stream, Fd connection) { streams_.attach(stream, std::move(connection)); }
     void tell(const protocol::Event& event);
 
+    // While this is set, an exit is kept from the host, unless it came of SIGKILL.
+    void withhold_exit(bool withheld);
+
 private:
     void obey();
     void start(const protocol::StartProcess& command);
     void report_start();
     void report_exit();
+    void tell_exit();
     void end_if_done();
 
     EventLoop& loop_;
-    Tenant& tenant_;
+    std::shared_ptr<Tenant> tenant_;
     Streams streams_;
     Child child_;
     Fd mounts_;
@@ -42,6 +46,8 @@ private:
     std::function<void()> on_done_;
     bool starting_ = false;
     bool exited_ = false;
+    bool withheld_ = false;
+    std::optional<std::uint8_t> untold_status_;
 };
 
 }  // namespace runcell::guest

@@ -1,13 +1,16 @@
 #include "guest/tenant.h"
 
+#include <sched.h>
 #include <unistd.h>
 
 #include <algorithm>
+#include <csignal>
 
 #include "base/file.h"
 #include "base/process_status.h"
 #include "container/init.h"
 #include "container/workload.h"
+#include "guest/shared_mounts.h"
 #include "guest/system.h"
 #include "protocol/division.h"
 
@@ -31,20 +34,49 @@ std::string read_if_alive(pid_t pid, std::string_view name) {
 
 }  // namespace
 
-Tenant::Tenant(EventLoop& loop, Switchboard& switchboard, Berth berth,
-               const protocol::CreateContainer& request)
-    : keyring_(request.new_keyring ? request.id : ""),
-      spec_(protocol::guest_spec(oci::parse_spec(Json::parse(request.config), "/"), export_path(request.id))),
+Tenant::Tenant(EventLoop& loop, Switchboard& switchboard, std::unique_ptr<Berth> berth,
+               const protocol::CreateContainer& request, const std::vector<const Tenant*>& neighbours)
+    : namespace_ids_(request.namespaces),
+      keyring_(request.new_keyring ? request.id : ""),
       seccomp_(request.seccomp),
       berth_(std::move(berth)) {
+    oci::Spec given = oci::parse_spec(Json::parse(request.config), "/");
+    const oci::Namespaces on_host = given.namespaces;
+    spec_ = protocol::guest_spec(std::move(given), export_path(request.id));
     phases::end("config");
-    spec_.hostname = request.hostname;
-    spec_.domainname = request.domainname;
+    share_namespaces(on_host, neighbours);
+    if (spec_.namespaces.creates(CLONE_NEWUTS)) {
+        spec_.hostname = request.hostname;
+        spec_.domainname = request.domainname;
+    }
+    use_shared_mounts(request, spec_);
     if (!request.sockets.destinations.empty()) sockets_.emplace(loop, switchboard, request.sockets, spec_);
-    berth_.limit(spec_.resources);
+    berth_->limit(spec_.resources);
     memory_watch_ =
-        loop.watch(berth_.memory_events, EPOLLPRI | EPOLLET, [this](std::uint32_t) { look_for_oom(); });
+        loop.watch(berth_->memory_events, EPOLLPRI | EPOLLET, [this](std::uint32_t) { look_for_oom(); });
     phases::end("cgroup");
+}
+
+void Tenant::share_namespaces(const oci::Namespaces& on_host, const std::vector<const Tenant*>& neighbours) {
+    using Ids = protocol::NamespaceIds;
+    constexpr std::pair<int, std::uint64_t Ids::*> kinds[] = {
+        {CLONE_NEWPID, &Ids::pid}, {CLONE_NEWIPC, &Ids::ipc}, {CLONE_NEWUTS, &Ids::uts}};
+    for (const auto& kind : kinds) {
+        const int flag = kind.first;
+        if (on_host.joins(flag) == nullptr) continue;
+        const auto holder = std::ranges::find_if(neighbours, [&](const Tenant* other) {
+            return other->namespace_ids_.*kind.second == namespace_ids_.*kind.second &&
+                   !other->first_.wait_for_exit(std::chrono::milliseconds(0));
+        });
+        if (holder != neighbours.end()) {
+            spec_.namespaces.created &= ~flag;
+            spec_.namespaces.joined.push_back(
+                {flag, format("/proc/{}/ns/{}", (*holder)->first_.pid(), oci::namespace_kind(flag).file)});
+        } else if (flag != CLONE_NEWUTS) {
+            fail("linux.namespaces: a VM cannot share its {} namespace with a process outside it",
+                 oci::namespace_kind(flag).name);
+        }
+    }
 }
 
 Child Tenant::spawn_first(const std::vector<int>& descriptors) {
@@ -55,7 +87,7 @@ Child Tenant::spawn_first(const std::vector<int>& descriptors) {
                                        .descriptors = descriptors,
                                        .owns_console = true,
                                        .start_hooks = spec_.hooks.start_container};
-    container::Init init(spec_, berth_.cgroup, {}, [&](Channel& parent, Fd proc) {
+    container::Init init(spec_, berth_->cgroup, {}, [&](Channel& parent, Fd proc) {
         return container::become_workload(workload, parent, std::move(proc));
     });
     init.wait_for_mounts();
@@ -67,8 +99,10 @@ Child Tenant::spawn_first(const std::vector<int>& descriptors) {
 
 Child Tenant::spawn_further(const oci::Process& process, const std::vector<std::string>& cgroups,
                             const std::vector<int>& descriptors) {
+    // Init would wait for ever for the new process.
+    if (berth_->cgroup.frozen()) fail("cannot exec in a paused container");
     const container::Workload workload{process, seccomp_, spec_.personality, keyring_, descriptors};
-    container::Cgroup cgroup = berth_.cgroup.below(cgroups);
+    container::Cgroup cgroup = berth_->cgroup.below(cgroups);
     return container::join_container(first_, cgroup, process, [&](Channel& parent, Fd proc) {
         return container::become_workload(workload, parent, std::move(proc));
     });
@@ -76,20 +110,20 @@ Child Tenant::spawn_further(const oci::Process& process, const std::vector<std::
 
 void Tenant::signal(int number, bool all) const {
     if (all) {
-        berth_.cgroup.signal_all(number);
+        berth_->cgroup.signal_all(number);
     } else {
         first_.signal(number);
     }
 }
 
 void Tenant::update(const oci::Resources& resources) const {
-    berth_.cgroup.update(protocol::guest_resources(resources));
+    berth_->cgroup.update(protocol::guest_resources(resources));
 }
 
 std::vector<protocol::ProcessEntry> Tenant::processes() const {
     constexpr std::size_t command_limit = 200;
     std::vector<protocol::ProcessEntry> entries;
-    const std::vector<pid_t> pids = berth_.cgroup.pids();
+    const std::vector<pid_t> pids = berth_->cgroup.pids();
     const long ticks_per_second = ::sysconf(_SC_CLK_TCK);
     timespec uptime{};
     ::clock_gettime(CLOCK_BOOTTIME, &uptime);
@@ -113,8 +147,13 @@ std::vector<protocol::ProcessEntry> Tenant::processes() const {
     return entries;
 }
 
+void Tenant::note_exit(const Process& ended) const {
+    if (ended.pid() == first_.pid() && !spec_.namespaces.creates(CLONE_NEWPID))
+        berth_->cgroup.signal_all(SIGKILL);
+}
+
 void Tenant::look_for_oom() {
-    const std::uint64_t kills = berth_.cgroup.oom_kills();
+    const std::uint64_t kills = berth_->cgroup.oom_kills();
     if (kills > std::exchange(oom_kills_, kills)) on_out_of_memory();
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <memory>
 #include <string>
 #include <vector>
 
@@ -16,9 +17,13 @@ namespace runcell::guest {
 // One of the containers in this guest.
 class Tenant {
 public:
-    Tenant(EventLoop& loop, Switchboard& switchboard, Berth berth, const protocol::CreateContainer& request);
+    Tenant(EventLoop& loop, Switchboard& switchboard, std::unique_ptr<Berth> berth,
+           const protocol::CreateContainer& request, const std::vector<const Tenant*>& neighbours);
+    Tenant(const Tenant&) = delete;
+    Tenant& operator=(const Tenant&) = delete;
 
     const oci::Spec& spec() const { return spec_; }
+    const Berth& berth() const { return *berth_; }
 
     // Both return a process on its way to the gate of container/gate.h.
     Child spawn_first(const std::vector<int>& descriptors);
@@ -27,18 +32,24 @@ public:
 
     void signal(int number, bool all) const;
     void update(const oci::Resources& resources) const;
-    Json stats() const { return berth_.cgroup.stats(); }
+    Json stats() const { return berth_->cgroup.stats(); }
     std::vector<protocol::ProcessEntry> processes() const;
+
+    // In a pid namespace that it only joined, the kernel would let the rest outlive the first process.
+    void note_exit(const Process& ended) const;
 
     // Runs on_out_of_memory if the kernel has killed a process since the last look.
     void look_for_oom();
     std::function<void()> on_out_of_memory = [] {};
 
 private:
+    void share_namespaces(const oci::Namespaces& on_host, const std::vector<const Tenant*>& neighbours);
+
+    protocol::NamespaceIds namespace_ids_;
     std::string keyring_;
     oci::Spec spec_;
     container::SeccompFilter seccomp_;
-    Berth berth_;
+    std::unique_ptr<Berth> berth_;
     std::optional<SocketRelay> sockets_;
     Process first_;
     EventLoop::Watch memory_watch_;

@@ -52,7 +52,7 @@ public:
     virtual ~Executor() = default;
 
     // Refuses what it cannot honour, before anything exists. Returns the limits of the cgroup on the host.
-    virtual oci::Resources admit(const oci::Spec& spec) = 0;
+    virtual oci::Resources admit(const oci::Spec& spec, const std::string& state_root) = 0;
 
     virtual Pending create(const Subject& subject, const Launch& launch, const Creation& creation) = 0;
     virtual Pending exec(const Subject& subject, const Process& first, const Launch& launch,
@@ -65,6 +65,9 @@ public:
     virtual std::string explain_loss(const Subject& subject) = 0;  // Why an ExitRecord says `lost`.
 
     virtual void kill(const Subject& subject, const Process& first, int signal, bool all) = 0;
+    virtual void pause(
+        const Subject& subject) = 0;  // Leaves the host's cgroup frozen, which gives the status.
+    virtual void resume(const Subject& subject) = 0;
     virtual void update(const Subject& subject, const Json& resources) = 0;
     virtual Json stats(const Subject& subject) = 0;
     virtual std::uint64_t oom_kills(const Subject& subject) = 0;

@@ -15,6 +15,7 @@ namespace runcell::fs {
 struct Export {
     Descriptor root;
     Authority authority;
+    bool cached;  // Its own mount only: those below it never are.
     std::uint64_t nodes_made = 0;
     unsigned calls_in_progress = 0;  // Those that use its descriptors without holding the lock.
 };

@@ -168,7 +168,7 @@ Node& NodeTable::remember_export(const std::shared_ptr<Export>& tree, const stru
         ++known->second->references;
         return *known->second;
     }
-    const Mount mount{tree, backing_of(*tree->root), true, std::make_shared<InodeNumbers>()};
+    const Mount mount{tree, backing_of(*tree->root), tree->cached, std::make_shared<InodeNumbers>()};
     return add(get(NodeId::root), identity, std::make_shared<Mount>(mount), status);
 }
 

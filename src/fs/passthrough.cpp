@@ -35,7 +35,7 @@ Attributes describe_sealed(const Node& node) {
 Passthrough::Passthrough(Fd own_descriptors, std::size_t descriptor_budget, std::size_t node_limit)
     : own_descriptors_(std::move(own_descriptors)), budget_(descriptor_budget), nodes_(budget_, node_limit) {}
 
-void Passthrough::add_export(const std::string& name, Fd root, Authority authority) {
+void Passthrough::add_export(const std::string& name, Fd root, Authority authority, Coherence coherence) {
     within(format("export {}", name), [&] {
         const Name checked(name);
         const struct statx status = examine(root);
@@ -47,8 +47,8 @@ void Passthrough::add_export(const std::string& name, Fd root, Authority authori
         if (exports_.contains(name)) fail("the name is taken");
         if (!budget_.can_hold_another()) fail("the file server is out of descriptors");
         own_ids_ = {::geteuid(), ::getegid()};
-        exports_[name] =
-            std::make_shared<Export>(Export{budget_.adopt(std::move(root)), std::move(authority)});
+        exports_[name] = std::make_shared<Export>(
+            Export{budget_.adopt(std::move(root)), std::move(authority), coherence != Coherence::at_once});
     });
 }
 

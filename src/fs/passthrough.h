@@ -23,13 +23,16 @@ class Passthrough final : public FileSystem {
 public:
     static constexpr std::size_t default_node_limit = 100'000;
 
+    enum class Coherence { within_a_second, at_once };  // When a change by the host shows.
+
     // `own_descriptors` is the serving process's /proc/self/fd, which must also be its working folder.
     // Its umask must be 0, and its user and group must stay as they are when it adds an export.
     Passthrough(Fd own_descriptors, std::size_t descriptor_budget,
                 std::size_t node_limit = default_node_limit);
 
     // Any thread may call these. `root` is a folder, with whatever is mounted below it.
-    void add_export(const std::string& name, Fd root, Authority authority);
+    void add_export(const std::string& name, Fd root, Authority authority,
+                    Coherence coherence = Coherence::within_a_second);
     void grant(const std::string& name, const Authority& more);
     void remove_export(const std::string& name);  // Returns with its descriptors closed and its locks free.
 

@@ -13,7 +13,7 @@ bool is_limited_in_guest(std::string_view unified_key);
 
 oci::Resources guest_resources(const oci::Resources& resources);
 
-// The container as the guest builds it, on the export at `root`.
+// The container as the guest builds it, on the export at `root`, if it shares nothing with another.
 oci::Spec guest_spec(oci::Spec spec, const std::string& root);
 oci::Process guest_process(oci::Process process);
 

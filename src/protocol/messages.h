@@ -4,6 +4,7 @@
 
 #include <array>
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <variant>
 #include <vector>
@@ -39,6 +40,25 @@ struct BoundSockets {
     void persist(Archive& archive) { archive(line, destinations); }
 };
 
+// The inodes of a container's namespaces on the host. Those that share one there share one in the guest.
+struct NamespaceIds {
+    std::uint64_t pid = 0, ipc = 0, uts = 0;
+};
+
+// A bind that is one mount for all the containers that have it, so that they share its sockets and pages.
+struct SharedFolder {
+    std::string destination;
+    std::string export_name, path;  // Where the guest finds it.
+
+    void persist(Archive& archive) { archive(destination, export_name, path); }
+};
+
+// An engine's bind at /dev/shm, for which the guest has a tmpfs of its own.
+struct SharedMemory {
+    std::uint64_t device = 0;  // Of the host's.
+    std::uint64_t bytes = 0;
+};
+
 // These two are answered with Spawned. The connection then carries Commands and Events, and
 // the process is killed if it closes.
 struct CreateContainer {
@@ -49,11 +69,17 @@ struct CreateContainer {
     std::string hostname, domainname;  // As the container's uts namespace on the host has them.
     container::SeccompFilter seccomp;
     bool new_keyring = true;
+    bool outlasts_sandbox =
+        false;  // The VM's first container is only a pod's sandbox, and waits for this one.
+    NamespaceIds namespaces;
+    std::vector<SharedFolder> folders;
+    std::optional<SharedMemory> shared_memory;
     BoundSockets sockets;
     std::vector<Stream> streams;
 
     void persist(Archive& archive) {
-        archive(id, seed, wall_time_ns, config, hostname, domainname, seccomp, new_keyring, sockets, streams);
+        archive(id, seed, wall_time_ns, config, hostname, domainname, seccomp, new_keyring, outlasts_sandbox,
+                namespaces, folders, shared_memory, sockets, streams);
     }
 };
 
@@ -96,6 +122,13 @@ struct UpdateResources {  // Answered with Done.
     void persist(Archive& archive) { archive(container, resources); }
 };
 
+struct FreezeContainer {  // Answered with Done.
+    std::string container;
+    bool frozen = false;
+
+    void persist(Archive& archive) { archive(container, frozen); }
+};
+
 struct ReadStats {  // Answered with JSON text.
     std::string container;
 
@@ -120,7 +153,7 @@ struct ProcessEntry {
 };
 
 using Request = std::variant<CreateContainer, ExecProcess, AttachStream, SignalContainer, UpdateResources,
-                             ReadStats, ListProcesses>;
+                             ReadStats, ListProcesses, FreezeContainer>;
 
 struct StartProcess {  // Answered with Started or StartFailed.
     std::string state;

@@ -158,13 +158,13 @@ void Container::pause() {
     const StateFolder::Lock held = lock();
     const Status now = status();
     if (now != Status::running && now != Status::created) fail("container not running");
-    cgroup_.freeze();
+    executor_->pause(subject());
 }
 
 void Container::resume() {
     const StateFolder::Lock held = lock();
     if (status() != Status::paused) fail("container not paused");
-    cgroup_.thaw();
+    executor_->resume(subject());
 }
 
 void Container::update(const Json& resources) {

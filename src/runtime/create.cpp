@@ -41,7 +41,7 @@ public:
         executor_ = settings.executor == ExecutorKind::host
                         ? executor::make_host_executor()
                         : executor::make_vm_executor(settings.vm, Field(Json()));
-        resources_ = executor_->admit(spec_);
+        resources_ = executor_->admit(spec_, settings.root);
         seccomp_ = seccomp_filter_for(spec_, settings);
         phases::end("config");
     }

@@ -35,7 +35,7 @@ Pending at_gate(Child child, bool terminal) {
 
 class HostExecutor final : public Executor {
 public:
-    oci::Resources admit(const oci::Spec& spec) override {
+    oci::Resources admit(const oci::Spec& spec, const std::string&) override {
         return container::with_standard_device_rules(spec.resources);
     }
 
@@ -69,6 +69,9 @@ public:
         if (all && !subject.cgroup.hierarchies().empty()) return subject.cgroup.signal_all(signal);
         if (!first.signal(signal)) fail("container not running");
     }
+
+    void pause(const Subject& subject) override { subject.cgroup.freeze(); }
+    void resume(const Subject& subject) override { subject.cgroup.thaw(); }
 
     void update(const Subject& subject, const Json& document) override {
         const oci::Resources resources = oci::parse_resources(Field(document));

@@ -18,9 +18,15 @@ void GuestLink::tell_monitor(const MonitorRequest& request, const std::vector<in
     monitor_.send(request, fds);
 }
 
-void GuestLink::ask_monitor(const MonitorRequest& request, const std::vector<int>& fds) {
-    tell_monitor(request, fds);
-    monitor_.receive<Done>(timeout_);
+void GuestLink::deliver(const protocol::Request& request, const std::function<bool()>& is_paused) const {
+    constexpr std::chrono::milliseconds pause{100};
+    Channel connection = connect();
+    connection.send(request);
+    for (std::chrono::milliseconds left = timeout_; !is_paused(); left -= pause) {
+        if (left > pause && !wait_readable({connection.socket().get()}, pause)) continue;
+        connection.receive<Done>(left);
+        return;
+    }
 }
 
 void GuestLink::await_guest() {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <chrono>
+#include <functional>
 #include <string>
 
 #include "base/channel.h"
@@ -23,7 +24,12 @@ public:
 
     void introduce(const Owner& owner, const Fd& pidfd) const { monitor_.send(owner, {pidfd.get()}); }
     void tell_monitor(const MonitorRequest& request, const std::vector<int>& fds = {}) const;
-    void ask_monitor(const MonitorRequest& request, const std::vector<int>& fds = {});
+
+    template <class Reply = Done>
+    Reply ask_monitor(const MonitorRequest& request, const std::vector<int>& fds = {}) {
+        tell_monitor(request, fds);
+        return monitor_.receive<Reply>(timeout_);
+    }
 
     void await_guest();
 
@@ -42,8 +48,9 @@ public:
         return ask_guest<Reply>(connection, request);
     }
 
-    // For a VM that is paused. The guest acts on it when it is resumed, and its answer is lost.
-    void leave_for_guest(const protocol::Request& request) const { connect().send(request); }
+    // For a request that is answered with Done. If the VM is paused, the guest acts on it when it is resumed,
+    // and its answer is lost.
+    void deliver(const protocol::Request& request, const std::function<bool()>& is_paused) const;
 
     // Ends a VM that has failed to answer, and returns once its fault file is written.
     void abort(const std::string& reason) noexcept;

@@ -10,8 +10,10 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "base/file.h"
 #include "base/path.h"
 #include "container/devices.h"
+#include "container/namespaces.h"
 #include "protocol/division.h"
 
 namespace runcell::executor::vm {
@@ -48,11 +50,21 @@ void check_source(const Mount& mount) {
     }
 }
 
-void check_namespaces(const oci::Namespaces& namespaces) {
+void check_namespaces(const oci::Namespaces& namespaces, bool joins_vm) {
     for (const int flag : {CLONE_NEWPID, CLONE_NEWIPC, CLONE_NEWNS}) {
         if (namespaces.creates(flag)) continue;
-        fail("linux.namespaces: a VM cannot share its {} namespace with {}", oci::namespace_kind(flag).name,
-             namespaces.has(flag) ? "another process" : "the host");
+        const std::string_view name = oci::namespace_kind(flag).name;
+        const oci::JoinedNamespace* joined = namespaces.joins(flag);
+        if (joined == nullptr || within(format("join the {} namespace", name),
+                                        [&] { return container::is_own_namespace(*joined); }))
+            fail("linux.namespaces: a VM cannot share its {} namespace with the host", name);
+        if (flag == CLONE_NEWNS) fail("linux.namespaces: a VM cannot join a mount namespace");
+        if (!joins_vm) {
+            fail(
+                "linux.namespaces: a VM cannot share its {} namespace with a process outside it; containers "
+                "share a VM if they share a network namespace",
+                name);
+        }
     }
     if (namespaces.joins(CLONE_NEWTIME) != nullptr)
         fail("linux.namespaces: a VM cannot join a time namespace");
@@ -126,8 +138,8 @@ std::vector<std::string_view> inherited_options(const Mount& mount, const oci::N
 
 }  // namespace
 
-void check_suits_vm(const oci::Spec& spec) {
-    check_namespaces(spec.namespaces);
+void check_suits_vm(const oci::Spec& spec, bool joins_vm) {
+    check_namespaces(spec.namespaces, joins_vm);
     for (const oci::Device& device : spec.devices) {
         if (!exists_in_guest(device))
             fail("{}: {} is a device of the host's, which a VM does not have", device.origin, device.path);
@@ -159,6 +171,20 @@ oci::Spec host_side_spec(oci::Spec spec) {
     spec.namespaces.created &= ~(CLONE_NEWTIME | CLONE_NEWCGROUP);
     spec.namespaces.time_offsets.clear();
     return spec;
+}
+
+Fd show_processes_to_podman(const oci::Spec& spec, const Fd& proc) {
+    const auto manager = spec.annotations.find("io.container.manager");
+    if (manager == spec.annotations.end() || manager->second != "libpod") return {};
+    if (std::ranges::count(spec.mounts, "/proc", &Mount::destination) == 0) return {};
+    Fd exported = open_file("self/ns/mnt", O_RDONLY, 0, proc.get());
+    check(::unshare(CLONE_NEWNS), "copy the mount namespace");
+    check(::mount(nullptr, "/", nullptr, MS_REC | MS_SLAVE, nullptr), "detach the copy from the export");
+    // A user namespace may not mount one here. `podman top` then says that there is none.
+    if (::mount("proc", "/proc", "proc", MS_RDONLY | MS_NOSUID | MS_NODEV | MS_NOEXEC, nullptr) < 0 &&
+        errno != EPERM)
+        throw SystemError(errno, "mount /proc for Podman");
+    return exported;
 }
 
 Json with_inherited_options(Json config, const oci::Spec& spec) {

@@ -11,6 +11,7 @@
 #include "base/random.h"
 #include "base/socket.h"
 #include "container/gate.h"
+#include "container/identity.h"
 #include "container/init.h"
 #include "container/namespaces.h"
 #include "container/terminal.h"
@@ -18,8 +19,10 @@
 #include "executor/vm/host_streams.h"
 #include "executor/vm/network.h"
 #include "executor/vm/oom_witness.h"
+#include "executor/vm/pod.h"
 #include "executor/vm/socket_relay.h"
 #include "executor/vm/stand_in.h"
+#include "executor/vm/volumes.h"
 
 namespace runcell::executor::vm {
 namespace {
@@ -64,16 +67,22 @@ struct Wiring {
 // What the first stand-in finds once it is inside, sent with a descriptor of its root.
 struct Surroundings {
     std::string hostname, domainname;
+    protocol::NamespaceIds namespaces;
     bool has_network = false;  // More than a loopback.
 
-    void persist(Archive& archive) { archive(hostname, domainname, has_network); }
+    void persist(Archive& archive) { archive(hostname, domainname, namespaces, has_network); }
 };
 
-void report_surroundings(Channel& parent, const NetworkGate& network) {
+void report_surroundings(const Channel& parent, const Fd& proc, bool has_network) {
     utsname names{};
     check(::uname(&names), "read the hostname");
-    parent.send(Surroundings{names.nodename, names.domainname, network.has_news()},
-                {open_file("/", O_PATH).get()});
+    const auto id_of = [&](std::string_view kind) {
+        return status_of(open_file(format("self/ns/{}", kind), O_PATH, 0, proc.get())).st_ino;
+    };
+    parent.send(
+        Surroundings{
+            names.nodename, names.domainname, {id_of("pid"), id_of("ipc"), id_of("uts")}, has_network},
+        {open_file("/", O_PATH).get()});
 }
 
 int namespaces_for_monitor(const oci::Namespaces& namespaces) {
@@ -99,74 +108,146 @@ auto with_guest(GuestLink& link, const Fd& state_folder, std::invocable auto ste
     throw GuestFailed(fault.empty() ? symptom : fault);
 }
 
+// The steps of bringing a container into a VM, in order. `network` is null if the VM is another's.
+class Arrival {
+public:
+    Arrival(const Subject& subject, const Launch& launch, const Creation& creation, Network* network)
+        : subject_(subject),
+          launch_(launch),
+          creation_(creation),
+          witness_(spawn_witness()),
+          network_(network),
+          volumes_(spec_, network == nullptr),
+          init_(host_side_, subject.cgroup, {.no_pivot = creation.no_pivot, .populate_dev = false},
+                [this](Channel& parent, const Fd& proc) -> int { become_stand_in(parent, proc); }) {
+        creation.on_first_process(process());
+        init_.wait_for_mounts();
+    }
+
+    const Process& process() { return init_.child().process; }
+
+    void connect(const GuestLink& link) { wiring_.connect(link); }
+    void run_hooks() const { init_.proceed(creation_.on_mounted()); }
+
+    const Surroundings& await_root() {
+        Channel& stand_in = init_.child().channel;
+        surroundings_ = stand_in.receive<Surroundings>();
+        root_ = stand_in.take_fd();
+        volumes_.receive(stand_in);
+        sockets_ = SocketRelay(spec_, root_);
+        return surroundings_;
+    }
+
+    protocol::CreateContainer add_exports(GuestLink& link) const {
+        const fs::Authority authority = authority_of(spec_.process);
+        link.ask_monitor(AddExport{subject_.id, authority}, {root_.get(), export_sockets_.second.get()});
+        return {.id = subject_.id,
+                .seed = random_value<protocol::Seed>(),
+                .config = config_for_guest(with_inherited_options(creation_.config, spec_)),
+                .hostname = surroundings_.hostname,
+                .domainname = surroundings_.domainname,
+                .seccomp = launch_.seccomp,
+                .new_keyring = launch_.new_keyring,
+                .outlasts_sandbox = network_ == nullptr && is_in_podman_pod(spec_),
+                .namespaces = surroundings_.namespaces,
+                .folders = volumes_.share(link, subject_.id, authority),
+                .shared_memory = engines_shared_memory(spec_),
+                .sockets = sockets_.bound(),
+                .streams = wiring_.streams.layout()};
+    }
+
+    void spawn(const GuestLink& link, protocol::CreateContainer request) {
+        request.wall_time_ns = wall_time().count();
+        wiring_.spawn(link, request);
+    }
+
+    Pending finish() {
+        sockets_.start(subject_, launch_, creation_, process(),
+                       (namespaces_for_monitor(spec_.namespaces) & CLONE_NEWUSER) != 0);
+        container::await_ready(init_.child().channel);
+        return {std::move(init_.child()), std::move(wiring_.terminal.master)};
+    }
+
+private:
+    Child spawn_witness() const {
+        if (!memory_limit(spec_.resources)) return {};
+        Child witness = spawn_oom_witness(subject_.cgroup);
+        creation_.on_helper(witness.process);
+        return witness;
+    }
+
+    [[noreturn]] void become_stand_in(Channel& parent, const Fd& proc) {
+        std::optional<NetworkGate> gate;
+        if (network_ != nullptr) gate = network_->take_gate(proc);
+        report_surroundings(parent, proc, gate && gate->has_news());
+        volumes_.offer(parent);
+        const Fd exported_mounts = show_processes_to_podman(spec_, proc);
+        // A member has nothing else on the host for its profile to bind.
+        if (network_ == nullptr) container::enter_apparmor_profile(spec_.process.apparmor_profile, proc);
+        stand_in({wiring_.guest, wiring_.streams, wiring_.terminal.slave, creation_.start_listener.get(),
+                  creation_.exit_file.get(), ooms_.get(), witness_.channel.socket().get(),
+                  export_sockets_.first.get(), exported_mounts.get()},
+                 parent, std::move(gate));
+    }
+
+    const Subject& subject_;
+    const Launch& launch_;
+    const Creation& creation_;
+    const oci::Spec& spec_ = launch_.spec;
+    Child witness_;
+    Network* network_;
+    Volumes volumes_;
+    Wiring wiring_{spec_.process, launch_.descriptors};
+    const std::pair<Fd, Fd> export_sockets_ = make_socket_pair();
+    const Fd ooms_ = open_file(oom_file, O_WRONLY | O_CREAT | O_APPEND, 0600, subject_.folder.get());
+    const oci::Spec host_side_ = host_side_spec(spec_);
+    container::Init init_;  // The stand-in is forked here, and uses only what comes before.
+    Surroundings surroundings_;
+    Fd root_;
+    SocketRelay sockets_;
+};
+
 }  // namespace
 
 Pending launch_container(const MonitorPlan& plan, const Subject& subject, const Launch& launch,
                          const Creation& creation) {
-    const oci::Spec& spec = launch.spec;
-    protocol::CreateContainer request{.id = subject.id,
-                                      .seed = random_value<protocol::Seed>(),
-                                      .seccomp = launch.seccomp,
-                                      .new_keyring = launch.new_keyring};
     Child monitor = spawn_monitor(plan, subject.folder, subject.cgroup);
     creation.on_helper(monitor.process);
-
-    Child witness = memory_limit(spec.resources) ? spawn_oom_witness(subject.cgroup) : Child();
-    if (witness.process.pidfd()) creation.on_helper(witness.process);
     phases::end("monitor");
 
-    Wiring wiring(spec.process, launch.descriptors);
-    const std::pair<Fd, Fd> export_sockets = make_socket_pair();
-    const Fd ooms = open_file(oom_file, O_WRONLY | O_CREAT | O_APPEND, 0600, subject.folder.get());
-    const StandInPlan stand_in_plan{wiring.guest,
-                                    wiring.streams,
-                                    wiring.terminal.slave,
-                                    creation.start_listener.get(),
-                                    creation.exit_file.get(),
-                                    ooms.get(),
-                                    witness.channel.socket().get(),
-                                    export_sockets.first.get()};
-    Network network(spec.namespaces);
-    const oci::Spec host_side = host_side_spec(spec);
-    container::Init init(host_side, subject.cgroup, {.no_pivot = creation.no_pivot, .populate_dev = false},
-                         [&](Channel& parent, const Fd& proc) -> int {
-                             NetworkGate gate = network.take_gate(proc);
-                             report_surroundings(parent, gate);
-                             stand_in(stand_in_plan, parent, std::move(gate));
-                         });
-    Child& child = init.child();
-    creation.on_first_process(child.process);
-    init.wait_for_mounts();
-
+    Network network(launch.spec.namespaces);
+    Arrival arrival(subject, launch, creation, &network);
     GuestLink link(std::move(monitor.channel), plan.settings.guest_timeout);
     with_guest(link, subject.folder, [&] {
-        link.introduce({namespaces_for_monitor(spec.namespaces)}, child.process.pidfd());
-        wiring.connect(link);
+        link.introduce({namespaces_for_monitor(launch.spec.namespaces)}, arrival.process().pidfd());
+        arrival.connect(link);
     });
-    init.proceed(creation.on_mounted());
-    network.start_keeper(subject, launch, creation, child.process);
-    const auto surroundings = child.channel.receive<Surroundings>();
-    const Fd root = child.channel.take_fd();
-
-    const SocketRelay sockets(spec, root);
-    request.sockets = sockets.bound();
-    request.config = config_for_guest(with_inherited_options(creation.config, spec));
-    request.hostname = surroundings.hostname;
-    request.domainname = surroundings.domainname;
-    request.streams = wiring.streams.layout();
+    arrival.run_hooks();
+    network.start_keeper(subject, launch, creation, arrival.process());
+    const bool has_network = arrival.await_root().has_network;
     with_guest(link, subject.folder, [&] {
-        network.await_keeper(surroundings.has_network, plan.settings.guest_timeout);
-        link.ask_monitor(AddExport{subject.id, authority_of(spec.process)},
-                         {root.get(), export_sockets.second.get()});
+        network.await_keeper(has_network, plan.settings.guest_timeout);
+        protocol::CreateContainer request = arrival.add_exports(link);
         link.await_guest();
         phases::end("await-guest");
-        request.wall_time_ns = wall_time().count();
-        wiring.spawn(link, request);
+        arrival.spawn(link, std::move(request));
     });
-    sockets.start(subject, launch, creation, child.process,
-                  (namespaces_for_monitor(spec.namespaces) & CLONE_NEWUSER) != 0);
-    container::await_ready(child.channel);
-    return {std::move(child), std::move(wiring.terminal.master)};
+    return arrival.finish();
+}
+
+Pending launch_member(GuestLink link, const Subject& subject, const Launch& launch,
+                      const Creation& creation) {
+    Arrival arrival(subject, launch, creation, nullptr);
+    arrival.run_hooks();
+    arrival.await_root();
+    try {
+        arrival.connect(link);
+        arrival.spawn(link, arrival.add_exports(link));
+    } catch (const ChannelBroken& broken) {
+        const std::string fault = read_fault(subject.folder);
+        fail("the VM that it joins did not answer: {}", fault.empty() ? broken.what() : fault);
+    }
+    return arrival.finish();
 }
 
 Pending launch_process(GuestLink link, const Subject& subject, const Process& first, const Launch& launch,

@@ -14,6 +14,9 @@ inline constexpr const char* oom_file = "oom";
 Pending launch_container(const MonitorPlan& plan, const Subject& subject, const Launch& launch,
                          const Creation& creation);
 
+// Starts the container's first process in a VM that is running.
+Pending launch_member(GuestLink link, const Subject& subject, const Launch& launch, const Creation& creation);
+
 Pending launch_process(GuestLink link, const Subject& subject, const Process& first, const Launch& launch,
                        const Json& document);
 

@@ -15,6 +15,7 @@
 #include "container/scheduling.h"
 #include "executor/vm/confinement.h"
 #include "executor/vm/devices.h"
+#include "executor/vm/exports.h"
 #include "executor/vm/monitor_requests.h"
 #include "executor/vm/teardown_holder.h"
 #include "protocol/messages.h"
@@ -115,14 +116,15 @@ private:
                 if (devices_.vsock.guest_ready()) announce_guest();
             },
             [&](const AddExport& request) {
-                devices_.files.add_export(request.name, client.take_fd(), request.authority);
-                watch_export(request.name, client.take_fd());
+                exports_.add(request, client);
                 client.send(Done{});
             },
             [&](const GrantAuthority& request) {
-                devices_.files.grant(request.name, request.authority);
+                exports_.grant(request);
                 client.send(Done{});
             },
+            [&](const ShareVolume& request) { client.send(exports_.share(request, client)); },
+            [&](const AreYouThere&) { client.send(Done{}); },
             [&](const RelayToGuest& request) { client.send(relay(client.take_fd(), request.greeting)); },
             [&](const KeepNetwork&) {
                 network_keeper_ = key;
@@ -167,15 +169,6 @@ private:
         devices_.vsock.connect(std::move(network_line_), protocol::switchboard_port, encode(greeting));
     }
 
-    void watch_export(const std::string& name, Fd socket) {
-        Client& owner = export_owners_[name];
-        owner.channel = Channel(std::move(socket));
-        owner.watch = loop_.watch(owner.channel.socket(), EPOLLIN, [this, name](std::uint32_t) {
-            devices_.files.remove_export(name);
-            export_owners_.erase(name);
-        });
-    }
-
     void announce_guest() {
         for (auto& [key, client] : clients_) {
             try {
@@ -204,7 +197,7 @@ private:
     int network_keeper_ = -1;  // Among the clients.
     Fd network_line_;
     bool network_line_wanted_ = false;
-    std::map<std::string, Client> export_owners_;
+    Exports exports_{loop_, devices_.files};
 };
 
 }  // namespace

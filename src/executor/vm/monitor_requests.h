@@ -39,6 +39,27 @@ struct GrantAuthority {  // Answered with Done.
     void persist(Archive& archive) { archive(name, authority); }
 };
 
+// Which folder of the host's a bind shows, and how.
+struct VolumeKey {
+    std::uint64_t device = 0, inode = 0;
+    bool recursive = false, writable = false;
+
+    void persist(Archive& archive) { archive(device, inode, recursive, writable); }
+    auto operator<=>(const VolumeKey&) const = default;
+};
+
+// For a container whose export has been added. With a copy of the bind, unless the container is the VM's
+// first, whose export lasts. Answered with a protocol::SharedFolder.
+struct ShareVolume {
+    std::string container, destination;
+    VolumeKey key;
+    fs::Authority authority;
+
+    void persist(Archive& archive) { archive(container, destination, key, authority); }
+};
+
+struct AreYouThere {};  // Answered with Done, which a VM that is ending never does.
+
 struct AbortGuest {  // The monitor records the reason, with the console's tail, and ends.
     std::string reason;
 
@@ -66,7 +87,8 @@ struct DetachPort {  // Answered with Done.
     std::uint16_t tag = 0;
 };
 
-using MonitorRequest = std::variant<ConnectToGuest, AwaitGuest, AddExport, GrantAuthority, AbortGuest,
-                                    RelayToGuest, KeepNetwork, OpenNetworkLine, AttachPort, DetachPort>;
+using MonitorRequest =
+    std::variant<ConnectToGuest, AwaitGuest, AddExport, GrantAuthority, AbortGuest, RelayToGuest, KeepNetwork,
+                 OpenNetworkLine, AttachPort, DetachPort, ShareVolume, AreYouThere>;
 
 }  // namespace runcell::executor::vm

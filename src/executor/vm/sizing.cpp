@@ -37,6 +37,21 @@ std::optional<std::uint64_t> annotated(const oci::Spec& spec, const std::string&
     return number;
 }
 
+// A pod's first container only holds its namespaces. CRI annotates it with the totals of those to come.
+oci::Resources resources_to_hold(const oci::Spec& spec) {
+    const auto total = [&](std::string_view name) -> std::optional<std::int64_t> {
+        const auto number = annotated(spec, format("io.kubernetes.cri.sandbox-{}", name), 0, INT64_MAX);
+        return number > 0 ? std::optional<std::int64_t>(number) : std::nullopt;
+    };
+    oci::Resources resources = spec.resources;
+    if (!memory_limit(resources)) resources.memory.limit = total("memory");
+    if (resources.cpu.quota <= 0) {
+        resources.cpu.quota = total("cpu-quota");
+        resources.cpu.period = total("cpu-period");
+    }
+    return resources;
+}
+
 }  // namespace
 
 std::optional<std::uint64_t> memory_limit(const oci::Resources& resources) {
@@ -47,7 +62,8 @@ std::optional<std::uint64_t> memory_limit(const oci::Resources& resources) {
 }
 
 VmSize size_for(const oci::Spec& spec, const VmSettings& settings) {
-    const std::optional<std::uint64_t> limit = memory_limit(spec.resources);
+    const oci::Resources resources = resources_to_hold(spec);
+    const std::optional<std::uint64_t> limit = memory_limit(resources);
     const std::uint64_t needed = limit ? needed_mib(*limit) : 0;
     if (needed > settings.max_memory_mib) {
         fail("linux.resources.memory.limit: it needs a VM of {} MiB, and the most allowed is {}", needed,
@@ -56,7 +72,7 @@ VmSize size_for(const oci::Spec& spec, const VmSettings& settings) {
     const std::uint64_t asked = annotated(spec, "runcell.memory-mib", smallest_mib, settings.max_memory_mib)
                                     .value_or(limit ? smallest_mib : settings.memory_mib);
     const std::uint64_t cpus = annotated(spec, "runcell.cpus", 1, settings.max_cpus)
-                                   .value_or(usable_cpus(spec.resources.cpu).value_or(settings.cpus));
+                                   .value_or(usable_cpus(resources.cpu).value_or(settings.cpus));
     // Sizes come in a few classes, so that a few templates serve every container.
     return {std::min(std::bit_ceil(std::max(asked, needed)), settings.max_memory_mib),
             static_cast<unsigned>(std::clamp<std::uint64_t>(cpus, 1, settings.max_cpus))};
@@ -67,7 +83,8 @@ void check_fits(const oci::Resources& resources, const VmSize& size,
     const std::optional<std::uint64_t> limit = memory_limit(resources);
     if (limit && needed_mib(*limit) > size.memory_mib) {
         fail(
-            "memory.limit: it needs a VM of {} MiB, and this one has {}; to leave room, create the container "
+            "memory.limit: it needs a VM of {} MiB, and this one has {}; to leave room, create its first "
+            "container "
             "with the annotation runcell.memory-mib",
             needed_mib(*limit), size.memory_mib);
     }
@@ -76,7 +93,8 @@ void check_fits(const oci::Resources& resources, const VmSize& size,
                      .period = resources.cpu.period ? resources.cpu.period : period_in_force});
     if (cpus > size.cpus) {
         fail(
-            "cpu.quota: it needs {} vCPUs, and this VM has {}; to leave room, create the container with the "
+            "cpu.quota: it needs {} vCPUs, and this VM has {}; to leave room, create its first container "
+            "with the "
             "annotation runcell.cpus",
             *cpus, size.cpus);
     }
@@ -98,6 +116,13 @@ oci::Resources host_resources(oci::Resources resources, const VmSize& size, Acce
     std::erase_if(resources.unified,
                   [](const auto& entry) { return protocol::is_limited_in_guest(entry.first); });
     return resources;
+}
+
+oci::Resources member_host_resources(const oci::Resources& resources) {
+    oci::Resources limits;
+    // Small, since the OOM witness must overrun it.
+    if (memory_limit(resources)) limits.memory.limit = 32 * mebibyte;
+    return limits;
 }
 
 }  // namespace runcell::executor::vm

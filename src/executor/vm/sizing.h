@@ -22,4 +22,7 @@ void check_fits(const oci::Resources& resources, const VmSize& size,
 // For the VM as a whole. Device and pid rules bind the workload, in the guest, and not the monitor.
 oci::Resources host_resources(oci::Resources resources, const VmSize& size, Accelerator accelerator);
 
+// For a container that joins another's VM, and so has only its stand-ins on the host.
+oci::Resources member_host_resources(const oci::Resources& resources);
+
 }  // namespace runcell::executor::vm

@@ -11,6 +11,8 @@ namespace runcell::executor::vm {
 
 class SocketRelay {
 public:
+    SocketRelay() = default;
+
     // `root` is the container's tree as assembled on the host. A mount that a later one covers is left out.
     SocketRelay(const oci::Spec& spec, const Fd& root);
 

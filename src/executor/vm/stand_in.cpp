@@ -50,9 +50,9 @@ public:
 
     ExitRecord run() {
         std::vector<int> kept = plan_.streams.descriptors_in_use();
-        kept.insert(kept.end(),
-                    {plan_.guest.socket().get(), signals_.get(), listener_.get(), plan_.exit_file,
-                     plan_.oom_file, plan_.oom_witness, plan_.export_socket, starter_.socket().get()});
+        kept.insert(kept.end(), {plan_.guest.socket().get(), signals_.get(), listener_.get(), plan_.exit_file,
+                                 plan_.oom_file, plan_.oom_witness, plan_.export_socket,
+                                 plan_.exported_mounts, starter_.socket().get()});
         if (network_) std::ranges::copy(network_->descriptors(), std::back_inserter(kept));
         log::forget_file();
         close_all_except(kept);

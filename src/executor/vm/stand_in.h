@@ -18,7 +18,8 @@ struct StandInPlan {
     int exit_file = -1;
     int oom_file = -1;
     int oom_witness = -1;
-    int export_socket = -1;  // See AddExport.
+    int export_socket = -1;    // See AddExport.
+    int exported_mounts = -1;  // Only kept open.
 };
 
 // Runs inside the container's root, which the guest can write: it opens no file and runs no program.

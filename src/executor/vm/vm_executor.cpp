@@ -11,6 +11,7 @@
 #include "executor/vm/guest_link.h"
 #include "executor/vm/host_side.h"
 #include "executor/vm/launch.h"
+#include "executor/vm/pod.h"
 #include "executor/vm/process_table.h"
 #include "executor/vm/sizing.h"
 #include "executor/vm/template_cache.h"
@@ -38,41 +39,53 @@ class VmExecutor final : public Executor {
 public:
     VmExecutor(VmSettings settings, const Field& recorded) : settings_(std::move(settings)) {
         if (!recorded) return;
-        accelerator_ = recorded["accelerator"].one_of(accelerators, "accelerator");
-        size_ = {recorded["memoryMiB"].as<std::uint64_t>(), recorded["cpus"].as<unsigned>()};
+        read_machine(recorded);
         settings_.guest_timeout = std::chrono::seconds(recorded["guestTimeoutSeconds"].as<unsigned>());
+        if (const Field first = recorded["joined"])
+            first_ = {first["id"].as<std::string>(), first["cgroup"].json()};
     }
 
     Json to_json() const override {
-        return Json::object({{"name", "vm"},
-                             {"accelerator", accelerators[static_cast<int>(accelerator_)].name},
-                             {"memoryMiB", size_.memory_mib},
-                             {"cpus", size_.cpus},
-                             {"guestTimeoutSeconds", settings_.guest_timeout.count()}});
+        Json record = Json::object({{"name", "vm"},
+                                    {"accelerator", name_of(accelerator_)},
+                                    {"memoryMiB", size_.memory_mib},
+                                    {"cpus", size_.cpus},
+                                    {"guestTimeoutSeconds", settings_.guest_timeout.count()}});
+        if (first_) record["joined"] = Json::object({{"id", first_->id}, {"cgroup", first_->cgroup}});
+        return record;
     }
 
-    oci::Resources admit(const oci::Spec& spec) override {
-        check_suits_vm(spec);
+    oci::Resources admit(const oci::Spec& spec, const std::string& state_root) override {
+        pod_ = find_pod(state_root, spec.namespaces, settings_.guest_timeout);
+        check_suits_vm(spec, pod_.has_value());
+        if (pod_) return admit_member(spec, *pod_);
         check_firmware(settings_);
         size_ = size_for(spec, settings_);
         accelerator_ = choose_accelerator(settings_);
         oci::Resources resources = host_resources(spec.resources, size_, accelerator_);
-        resources.cpu.quota
-            .reset();  // Set once the guest is up: a small one would stretch the boot past its deadline.
+        // Set once the guest is up: a small one would stretch the boot past its deadline.
+        resources.cpu.quota.reset();
         resources.cpu.burst.reset();
         return resources;
     }
 
     Pending create(const Subject& subject, const Launch& launch, const Creation& creation) override {
+        if (pod_) {
+            link_to_monitor(*pod_, subject.folder);
+            return launch_member(link(subject), subject, launch, creation);
+        }
         Pending pending = start_vm(subject, launch, creation);
         const oci::Cpu& cpu = launch.spec.resources.cpu;
         if (cpu.quota || cpu.burst)
             subject.cgroup.update({.cpu = {.quota = cpu.quota, .burst = cpu.burst, .period = cpu.period}});
+        post_notice(subject, pending.child.process, launch.spec.namespaces, to_json());
         return pending;
     }
 
     Pending exec(const Subject& subject, const Process& first, const Launch& launch,
                  const Json& process) override {
+        if (first_ && is_vm_paused(subject))
+            fail("container {}, whose VM this one is in, is paused", first_->id);
         return launch_process(link(subject), subject, first, launch, process);
     }
 
@@ -81,12 +94,14 @@ public:
 
     std::string explain_loss(const Subject& subject) override {
         const std::string fault = read_fault(subject.folder);
-        return fault.empty() ? "the VM's monitor was killed, or its guest hung up" : fault;
+        if (!fault.empty()) return fault;
+        return first_ ? format("its VM ended with container {}", first_->id)
+                      : "the VM's monitor was killed, or its guest hung up";
     }
 
     void kill(const Subject& subject, const Process& first, int signal, bool all) override {
         const protocol::SignalContainer request{subject.id, signal, all};
-        const bool frozen = subject.cgroup.frozen();
+        const bool frozen = subject.cgroup.frozen() || is_vm_paused(subject);
         if (signal == SIGKILL && !frozen && killed_in_guest(subject, first, request)) return;
         // The stand-in relays all that it can catch, and does so later if it is frozen now.
         if (signal == SIGKILL || frozen || (!all && signal != SIGSTOP)) {
@@ -97,29 +112,47 @@ public:
         ask<Done>(subject, request);
     }
 
+    // A member's stand-ins are frozen for longer than its guest processes, so that no exec reaches those.
+    void pause(const Subject& subject) override {
+        subject.cgroup.freeze();
+        try {
+            if (first_) deliver(subject, protocol::FreezeContainer{subject.id, true});
+        } catch (const std::exception&) {
+            subject.cgroup.thaw();
+            throw;
+        }
+    }
+
+    void resume(const Subject& subject) override {
+        try {
+            if (first_) deliver(subject, protocol::FreezeContainer{subject.id, false});
+        } catch (const ChannelBroken&) {
+            // If the VM has ended, the stand-in must be let go to say so.
+        }
+        subject.cgroup.thaw();
+    }
+
     void update(const Subject& subject, const Json& document) override {
         const oci::Resources resources = oci::parse_resources(Field(document));
         const cgroup::Folders current{subject.cgroup.hierarchies()};
         check_fits(resources, size_, period_in_force(current));
-        const oci::Resources on_host = host_resources(resources, size_, accelerator_);
-        const protocol::UpdateResources request{subject.id, document.dump()};
-        // The host's limit follows the guest's, so that the guest has shrunk before the host insists.
-        if (!subject.cgroup.frozen()) {
-            ask<Done>(subject, request);
-        } else if (shrinks_memory(on_host, current)) {
+        if (first_) check_suits_member(resources);
+        const oci::Resources on_host =
+            first_ ? member_host_resources(resources) : host_resources(resources, size_, accelerator_);
+        if (!first_ && is_vm_paused(subject) && shrinks_memory(on_host, current))
             fail("memory.limit: a paused VM cannot give memory back: resume it first");
-        } else {
-            link(subject).leave_for_guest(request);
-        }
+        // The host's limit follows the guest's, so that the guest has shrunk before the host insists.
+        deliver(subject, protocol::UpdateResources{subject.id, document.dump()});
         subject.cgroup.update(on_host);
     }
 
-    // The host knows what the VM costs. Only the guest knows its processes and their memory.
+    // The host knows what the VM costs. Only the guest knows its processes, and what each member uses.
     Json stats(const Subject& subject) override {
         Json stats = subject.cgroup.stats();
-        if (subject.cgroup.frozen()) return stats;
+        if (is_vm_paused(subject)) return stats;
         const Json inside = Json::parse(ask<std::string>(subject, protocol::ReadStats{subject.id}));
         for (const char* section : {"memory", "pids"}) stats[section] = Field(inside)[section].json();
+        if (first_) stats["cpu"] = Field(inside)["cpu"].json();
         return stats;
     }
 
@@ -133,12 +166,46 @@ public:
     std::string process_table(const Subject& subject, const std::vector<pid_t>& host_pids,
                               const std::vector<std::string>& ps_options) override {
         const bool plain = ps_options.empty() || ps_options == std::vector<std::string>{"-ef"};
-        if (!plain || subject.cgroup.frozen()) return ps_lines_of(host_pids, ps_options);
+        if (!plain || is_vm_paused(subject)) return ps_lines_of(host_pids, ps_options);
         return table_of(
             ask<std::vector<protocol::ProcessEntry>>(subject, protocol::ListProcesses{subject.id}));
     }
 
 private:
+    struct First {
+        std::string id;
+        Json cgroup;
+    };
+
+    static std::string_view name_of(Accelerator accelerator) {
+        return accelerators[static_cast<int>(accelerator)].name;
+    }
+
+    void read_machine(const Field& recorded) {
+        accelerator_ = recorded["accelerator"].one_of(accelerators, "accelerator");
+        size_ = {recorded["memoryMiB"].as<std::uint64_t>(), recorded["cpus"].as<unsigned>()};
+    }
+
+    oci::Resources admit_member(const oci::Spec& spec, const Pod& pod) {
+        read_machine(Field(pod.notice.executor));
+        first_ = {pod.notice.id, pod.notice.cgroup};
+        if (settings_.accelerator.value_or(accelerator_) != accelerator_)
+            fail("the VM of container {}, which this one would join, runs on {}", pod.notice.id,
+                 name_of(accelerator_));
+        check_suits_pod(spec, pod);
+        within("linux.resources", [&] { check_fits(spec.resources, size_, std::nullopt); });
+        return member_host_resources(spec.resources);
+    }
+
+    bool is_vm_paused(const Subject& subject) const {
+        return first_ ? container::Cgroup::from_json(Field(first_->cgroup)).frozen()
+                      : subject.cgroup.frozen();
+    }
+
+    void deliver(const Subject& subject, const protocol::Request& request) const {
+        link(subject).deliver(request, [&] { return is_vm_paused(subject); });
+    }
+
     Pending start_vm(const Subject& subject, const Launch& launch, const Creation& creation) const {
         TemplateCache templates(settings_, size_);
         const Fd saved = accelerator_ == Accelerator::kvm && !settings_.cold_boot ? templates.obtain() : Fd();
@@ -173,6 +240,8 @@ private:
     VmSettings settings_;
     Accelerator accelerator_ = Accelerator::kvm;
     VmSize size_;
+    std::optional<First> first_;  // The container that started the VM, if this is a member.
+    std::optional<Pod> pod_;      // Between admit and create.
 };
 
 }  // namespace

@@ -35,10 +35,11 @@ std::string front_end(const virtio::Description& device, std::size_t index) {
     case VIRTIO_ID_VSOCK:
         return format("vhost-user-vsock-device,chardev=device{}", index);
     case VIRTIO_ID_NET:
-        // No control queue: QEMU would serve it itself, and our device has nothing to control.
+        // No control queue: QEMU would serve it itself, and our device has nothing to control. No indirect
+        // descriptors: QEMU offers 1,024 slots whatever we ask, and the guest would put 76 KiB in each.
         return format(
             "virtio-net-device,netdev=device{},ctrl_vq=off,ctrl_rx=off,ctrl_rx_extra=off,ctrl_vlan=off,"
-            "ctrl_mac_addr=off,ctrl_guest_offloads=off,guest_announce=off",
+            "ctrl_mac_addr=off,ctrl_guest_offloads=off,guest_announce=off,indirect_desc=off",
             index);
     default:
         fail("the software accelerator has no virtio device of type {}", device.type);

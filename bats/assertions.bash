@@ -1,0 +1,27 @@
+# shellcheck shell=bash
+# What every test expects, waits and skips with.
+
+bats_require_minimum_version 1.8.0
+
+eventually() {
+    local deadline=$((SECONDS + ${PATIENCE:-120})) pause=0.05
+    [[ -z ${RUNCELL_IN_LAB:-} ]] || pause=0.5 # There, asking takes the one processor from what is awaited.
+    until "$@"; do
+        ((SECONDS < deadline)) || { echo "it never held: $*" && return 1; }
+        sleep "$pause"
+    done
+}
+
+no_longer() { ! "$@"; }
+
+# same ACTUAL EXPECTED...: each of the expected values is a line.
+same() {
+    local expected
+    printf -v expected '%s\n' "${@:2}"
+    [[ $1 == "${expected%$'\n'}" ]] || { printf 'expected:\n%sgot:\n%s\n' "$expected" "$1" && false; }
+}
+
+contains() { [[ $1 == *"$2"* ]] || { printf 'expected to find:\n%s\nin:\n%s\n' "$2" "$1" && false; }; }
+
+only_in_vm() { [[ $WAY != host ]] || skip "it is about VMs"; }
+only_on() { [[ $WAY == "$1" ]] || skip "it is about the way called $1"; }

@@ -1,0 +1,55 @@
+#include "executor/vm/exports.h"
+
+namespace runcell::executor::vm {
+
+void Exports::add(const AddExport& request, Channel& client) {
+    Fd root = client.take_fd(), socket = client.take_fd();
+    files_.add_export(request.name, std::move(root), request.authority);
+    if (first_.empty()) first_ = request.name;
+    Owner& owner = owners_[request.name];
+    owner.socket = std::move(socket);
+    owner.watch =
+        loop_.watch(owner.socket, EPOLLIN, [this, name = request.name](std::uint32_t) { remove(name); });
+}
+
+protocol::SharedFolder Exports::share(const ShareVolume& request, Channel& client) {
+    if (!owners_.contains(request.container)) fail("container not running");
+    // A reader joins the writers. The guest's kernel, which can write there already, keeps it from doing so.
+    VolumeKey key = request.key;
+    key.writable = true;
+    if (!volumes_.contains(key)) key = request.key;
+
+    if (!volumes_.contains(key) && request.container == first_) {
+        volumes_[key] = {first_, request.destination};
+    } else if (!volumes_.contains(key)) {
+        // No container's id has a colon.
+        const std::string name =
+            format("volume:{}:{}:{}:{}", key.device, key.inode, key.recursive, key.writable);
+        files_.add_export(name, client.take_fd(), {}, fs::Passthrough::Coherence::at_once);
+        volumes_[key] = {name, "/"};
+    }
+    Volume& volume = volumes_.at(key);
+    volume.users.insert(request.container);
+    if (request.key.writable) files_.grant(volume.export_name, request.authority);
+    return {request.destination, volume.export_name, volume.path};
+}
+
+void Exports::grant(const GrantAuthority& request) {
+    files_.grant(request.name, request.authority);
+    for (const auto& [key, volume] : volumes_) {
+        if (volume.users.contains(request.name)) files_.grant(volume.export_name, request.authority);
+    }
+}
+
+void Exports::remove(const std::string& container) {
+    for (auto entry = volumes_.begin(); entry != volumes_.end();) {
+        Volume& volume = entry->second;
+        volume.users.erase(container);
+        if (volume.users.empty() && volume.export_name != first_) files_.remove_export(volume.export_name);
+        entry = volume.users.empty() ? volumes_.erase(entry) : std::next(entry);
+    }
+    files_.remove_export(container);
+    owners_.erase(container);
+}
+
+}  // namespace runcell::executor::vm
