@@ -138,6 +138,33 @@ std::vector<Subject> software_group() {
             qemu_with_virtiofsd("QEMU with virtiofsd", "busybox", 128, "max", "/bin/true")};
 }
 
+// Times what happens between the markers that the subject prints, and not the subject's start or end.
+void time_parts(Subject& subject, std::initializer_list<std::string> parts) {
+    subject.steps[0].metric.clear();
+    subject.markers = {{"@begin"}};
+    for (const std::string& part : parts) subject.markers.push_back({'@' + part, part});
+}
+
+// test/bench/batch has made the namespace, the tap and the server.
+std::vector<Subject> network_group() {
+    const std::string bundle = make_bundle("network", {"/netspeed", "call", "192.0.2.1"}, [](Json& config) {
+        config["root"]["path"] = absolute_path("network");
+        config["linux"]["namespaces"] = Json::parse(R"([{"type": "pid"}, {"type": "ipc"}, {"type": "uts"},
+            {"type": "mount"}, {"type": "network", "path": "/run/netns/ours"}])");
+        with_memory(256)(config);
+    });
+    std::vector<Subject> subjects = {
+        running(runcell_with({"--accel", "kvm", "--boot", "cold"}), "runcell network cold", bundle),
+        running(runcell_with({"--accel", "kvm"}), "runcell network", bundle),
+        qemu("QEMU virtio-net",
+             "-M microvm,acpi=off -accel kvm -cpu host -m 256M -initrd network-initrd "
+             "-global virtio-mmio.force-legacy=false -device virtio-net-device,netdev=tap "
+             "-netdev tap,id=tap,ifname=theirs,vhost=off,script=no,downscript=no",
+             "rdinit=/peer-init /bin/busybox sh /network-work")};
+    for (Subject& subject : subjects) time_parts(subject, {"send", "receive", "roundTrips"});
+    return subjects;
+}
+
 // Here the peer's processor and guest are set up as ours are, so that only the file server differs.
 std::vector<Subject> files_group() {
     const std::string bundle = make_bundle("files", {"/bin/sh", "/file-work"}, [](Json& config) {
@@ -149,10 +176,7 @@ std::vector<Subject> files_group() {
         qemu_with_virtiofsd("virtiofsd files", "debian", 1024, "max,erms=off,la57=off,mpx=off,svm=off",
                             "init_on_alloc=1 noapictimer /bin/sh /file-work")};
     for (Subject& subject : subjects) {
-        subject.steps[0].metric.clear();
-        subject.markers = {{"@begin"}};
-        for (const std::string work : {"untar", "walk", "git", "write", "read"})
-            subject.markers.push_back({'@' + work, work});
+        time_parts(subject, {"untar", "walk", "git", "write", "read"});
         subject.prepare = [] { run_or_throw({"rm", "-rf", "debian/tree", "debian/written"}); };
     }
     return subjects;
@@ -207,8 +231,8 @@ Subject running(const Runtime& runtime, const std::string& name, const std::stri
 
 std::vector<Subject> subjects_of(const std::string& group) {
     static constexpr Named<std::vector<Subject> (*)()> groups[] = {
-        {"start", start_group}, {"boot", boot_group},         {"load", load_group},
-        {"host", host_group},   {"software", software_group}, {"files", files_group}};
+        {"start", start_group},       {"boot", boot_group},   {"load", load_group},      {"host", host_group},
+        {"software", software_group}, {"files", files_group}, {"network", network_group}};
     return Field(Json(group)).one_of(groups, "group")();
 }
 

@@ -21,6 +21,8 @@ constexpr struct Comparison {
     {"boot", "runcell cold", "runcell cold generic"},
     {"load", "runcell seccomp", "runc seccomp"},
     {"load", "runcell ten at once", "runc ten at once"},
+    {"network", "runcell network", "QEMU virtio-net", "1.0"},
+    {"network", "runcell network cold", "QEMU virtio-net"},
     {"host", "runcell host", "crun", "1.0 (0.7)"},
     {"host", "runcell host", "runc"},
     {"software", "runcell software", "QEMU with virtiofsd", "1.1 (0.9)"},
