@@ -1,20 +1,21 @@
 # make                   build/runcell and its firmware
 # make demo              run a command in a microVM
-# make check             run every test
+# make check             run every test that Debian's packages can
+# make check-kubernetes  run the rest, on a cluster from conda-forge
 # make bench             measure it against its peers
 # make lint | format     check, or apply, the code style
 # make generic-firmware  an untrimmed kernel, for comparison
 #
-# demo, check, bench and lint install the packages that they lack. Nothing else installs anything.
+# demo, bench, lint and the checks install the packages that they lack. Nothing else installs anything.
 
 MAKEFLAGS += --no-print-directory --no-builtin-rules $(if $(filter 0,$(MAKELEVEL)),-j$(shell nproc))
 .DELETE_ON_ERROR:
-.PHONY: all test-programs generic-firmware packages demo check bench lint format clean
+.PHONY: all test-programs generic-firmware packages demo check check-kubernetes bench lint format clean
 
 all: build/runcell build/runcell-host build/firmware/vmlinux build/firmware/initrd
 
 # These goals must work before configure can, so they reach the build through a second make.
-UNCONFIGURED := packages demo check bench lint format clean
+UNCONFIGURED := packages demo check check-kubernetes bench lint format clean
 ifneq ($(filter-out $(UNCONFIGURED),$(or $(MAKECMDGOALS),all)),)
 include build/config.mk
 endif
@@ -122,9 +123,14 @@ check:
 	@$(MAKE) all test-programs
 	@test/run
 
+check-kubernetes:
+	@contrib/install-packages build run test
+	@$(MAKE) all build/test/netcheck
+	@test/run --kubernetes
+
 bench:
 	@contrib/install-packages build run test bench
-	@$(MAKE) all build/test/bench build/test/peer-init
+	@$(MAKE) all build/test/bench build/test/peer-init build/test/netspeed
 	@test/bench/run
 
 STYLED = $(shell find src oci guest test -name '*.cpp' -o -name '*.h' 2>/dev/null)

@@ -1,0 +1,17 @@
+#!/usr/bin/env bats
+load helpers
+
+@test "under live-restore, a container outlives a restart of the daemon" {
+    engine_run --detach --name "$NAME" -p 8082:80 "$IMAGE" netcheck serve tcp:0.0.0.0:80
+    eventually has_logged ready
+    pid=$(inspect .State.Pid) daemon=$(</run/docker.pid)
+    kill "$daemon"
+    eventually no_longer kill -0 "$daemon"
+    start_docker
+
+    same "$(inspect .State.Pid)" "$pid"
+    netcheck call "tcp:$OUTSIDE:8082"
+    is_expected_kernel "$(docker exec "$NAME" uname -r)"
+    docker kill "$NAME"
+    same "$(docker wait "$NAME")" 137
+}
