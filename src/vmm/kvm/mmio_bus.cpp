@@ -1,11 +1,14 @@
 #include "vmm/kvm/mmio_bus.h"
 
-#include <linux/virtio_mmio.h>
+#include <cstring>
 
 #include "vmm/kvm/x86/layout.h"
 
 namespace runcell::vmm::kvm {
 namespace {
+
+// Reserved in the specification. See firmware/patches/virtio-doorbell.patch.
+constexpr std::size_t doorbell_register = 0x18;
 
 std::uint64_t address_of(std::size_t index) {
     return x86::virtio_address + index * page_size;
@@ -34,11 +37,10 @@ void MmioBus::attach(virtio::Device& device, Traffic traffic) {
 
     vm_.connect_interrupt(transport.call(), line_of(index));
     if (traffic == Traffic::rare) return;
-    for (std::uint32_t queue = 0; queue < transport.kicks().size(); ++queue) {
-        vm_.signal_on_write(transport.kicks()[queue], address_of(index) + VIRTIO_MMIO_QUEUE_NOTIFY, queue);
-    }
-    vm_.signal_on_write(acknowledgements_, address_of(index) + VIRTIO_MMIO_INTERRUPT_ACK,
-                        VIRTIO_MMIO_INT_VRING);
+    const auto doorbell = static_cast<std::uint16_t>(x86::first_doorbell_port + 4 * index);
+    for (std::uint32_t queue = 0; queue < transport.kicks().size(); ++queue)
+        vm_.signal_on_port_write(transport.kicks()[queue], doorbell, queue);
+    std::memcpy(&page[doorbell_register], &doorbell, sizeof doorbell);
 }
 
 std::string MmioBus::kernel_arguments() const {

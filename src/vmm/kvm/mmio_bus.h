@@ -13,7 +13,7 @@ namespace runcell::vmm::kvm {
 
 class MmioBus {
 public:
-    // A busy device's kicks are handled inside KVM, which takes a little longer to set up.
+    // A busy device is kicked through a port that KVM itself handles, which takes a little longer to set up.
     enum class Traffic { busy, rare };
 
     MmioBus(Vm& vm, const virtio::GuestMemory& memory, virtio::Queue::OnBroken on_broken);
@@ -36,7 +36,6 @@ private:
     const virtio::GuestMemory& memory_;
     const virtio::Queue::OnBroken on_broken_;
     const Mapping pages_;
-    const Fd acknowledgements_ = make_event();  // Never read: it keeps those writes inside KVM.
     std::vector<std::unique_ptr<MmioTransport>> transports_;
 };
 

@@ -35,15 +35,15 @@ void Vm::add_read_only_memory(std::uint64_t address, std::span<std::byte> bytes)
     add_memory(address, bytes, KVM_MEM_READONLY);
 }
 
-void Vm::signal_on_write(const Fd& event, std::uint64_t address, std::uint32_t value) {
+void Vm::signal_on_port_write(const Fd& event, std::uint16_t port, std::uint32_t value) {
     const kvm_ioeventfd request{
         .datamatch = value,
-        .addr = address,
+        .addr = port,
         .len = sizeof value,
         .fd = event.get(),
-        .flags = KVM_IOEVENTFD_FLAG_DATAMATCH,
+        .flags = KVM_IOEVENTFD_FLAG_DATAMATCH | KVM_IOEVENTFD_FLAG_PIO,
     };
-    control(fd_, KVM_IOEVENTFD, &request, "watch a device register");
+    control(fd_, KVM_IOEVENTFD, &request, "watch a device's port");
 }
 
 void Vm::connect_interrupt(const Fd& event, unsigned line) {

@@ -31,7 +31,7 @@ public:
     void add_read_only_memory(std::uint64_t address, std::span<std::byte> bytes);
 
     // When the guest writes these four bytes there, KVM signals the event and carries on.
-    void signal_on_write(const Fd& event, std::uint64_t address, std::uint32_t value);
+    void signal_on_port_write(const Fd& event, std::uint16_t port, std::uint32_t value);
 
     // Signalling the event pulses the line.
     void connect_interrupt(const Fd& event, unsigned line);

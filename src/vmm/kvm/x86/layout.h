@@ -28,6 +28,8 @@ inline constexpr unsigned isa_lines = 16;
 inline constexpr unsigned first_virtio_line = 5;
 inline constexpr std::size_t virtio_limit = isa_lines - first_virtio_line;
 
+inline constexpr std::uint16_t first_doorbell_port = 0x1000;  // Four for each device.
+
 inline constexpr unsigned cpu_limit = 64;  // What CPUID leaf 4 can describe.
 
 void check_memory_size(std::uint64_t size);
