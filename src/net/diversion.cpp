@@ -68,15 +68,17 @@ struct Flows {
     }
 };
 
-// Either side may be waiting for these, and nothing in them says which.
-std::vector<Steps> frames_for_both() {
-    std::vector<Steps> kinds{is_protocol(ETH_P_IP) + network_header(offsetof(iphdr, frag_off), 2) +
-                                 has_any_bit(big_endian(IP_OFFMASK)),
-                             is_protocol(ETH_P_IPV6) +
-                                 ipv6_extension(IPPROTO_FRAGMENT, offsetof(ip6_frag, ip6f_offlg), 2) +
-                                 has_any_bit(big_endian(0xfff8)),
-                             is_protocol(ETH_P_ARP) + network_header(offsetof(arphdr, ar_op), 2) +
-                                 equals(big_endian(ARPOP_REPLY))};
+// Either side may be waiting for these two kinds of frame, and nothing in them says which.
+std::vector<Steps> later_fragments() {
+    return {is_protocol(ETH_P_IP) + network_header(offsetof(iphdr, frag_off), 2) +
+                has_any_bit(big_endian(IP_OFFMASK)),
+            is_protocol(ETH_P_IPV6) + ipv6_extension(IPPROTO_FRAGMENT, offsetof(ip6_frag, ip6f_offlg), 2) +
+                has_any_bit(big_endian(0xfff8))};
+}
+
+std::vector<Steps> control_replies() {
+    std::vector<Steps> kinds{is_protocol(ETH_P_ARP) + network_header(offsetof(arphdr, ar_op), 2) +
+                             equals(big_endian(ARPOP_REPLY))};
     const auto add = [&](std::uint8_t protocol, std::initializer_list<std::uint8_t> types) {
         for (const std::uint8_t type : types)
             kinds.push_back(is_transport(protocol) + transport_header(0, 1) + equals(byte(type)));
@@ -106,8 +108,11 @@ Table rules(const std::string& name, const protocol::Link& link, const std::stri
             table.add_rule("from_guest", flows.key(transport, true) + remove_from(flows.set));
         }
     }
-    for (const Steps& kind : frames_for_both()) table.add_rule("to_guest", kind + go_to("both"));
-    table.add_rule("to_guest", forward_to(tap_index), "CONFIG_NFT_FWD_NETDEV");
+    for (const Steps& kind : later_fragments()) table.add_rule("to_guest", kind + go_to("both"));
+    // Most frames need not meet the rules that follow.
+    table.add_rule("to_guest", is_transport(IPPROTO_TCP) + forward_to(tap_index), "CONFIG_NFT_FWD_NETDEV");
+    for (const Steps& kind : control_replies()) table.add_rule("to_guest", kind + go_to("both"));
+    table.add_rule("to_guest", forward_to(tap_index));
     table.add_rule("from_guest", set_mark(guests_mark) + forward_to(link.index));
     return table;
 }

@@ -24,6 +24,7 @@ void Buffers::consume(std::size_t size, Visit visit) {
 
 void Buffers::append(std::span<std::byte> piece) {
     if (piece.empty()) return;
+    if (pieces_.empty()) pieces_.reserve(20);  // A network frame's worth of pages.
     pieces_.push_back({piece.data(), piece.size()});
     size_ += piece.size();
 }

@@ -71,10 +71,9 @@ void NetDevice::activate(const Activation& activation) {
         guest_has_room_ = true;
         update_watches();
     });
-    from_guest_watch_ = loop_.watch(from_guest.kick(), EPOLLIN, [this](std::uint32_t) {
-        clear_event(from_guest_->kick());
-        take_frames();
-    });
+    // Each kick is an edge, which saves the call that would clear it.
+    from_guest_watch_ =
+        loop_.watch(from_guest.kick(), EPOLLIN | EPOLLET, [this](std::uint32_t) { take_frames(); });
     to_guest_ = &to_guest;
     from_guest_ = &from_guest;
     guest_has_room_ = true;
@@ -165,7 +164,7 @@ bool NetDevice::give_frame(std::uint16_t tag, const Port& port) {
     std::optional<Chain> chain = to_guest_->pop();
     guest_has_room_ = chain.has_value();
     if (!chain) return false;
-    Buffers& room = chain->writable;
+    Buffers room = chain->writable;
     if (room.size() < smallest_frame || room.pieces().size() > Queue::chain_limit / 2) {
         to_guest_->mark_broken("a network receive buffer is too small or in too many pieces");
         return false;
@@ -181,7 +180,7 @@ bool NetDevice::give_frame(std::uint16_t tag, const Port& port) {
     const ssize_t count = ::readv(port.frames.get(), pieces_.data(), static_cast<int>(pieces_.size()));
     const std::size_t rest = std::max<ssize_t>(count - static_cast<ssize_t>(front_piece.iov_len), 0);
     if (rest == 0 || rest > room.size()) {
-        to_guest_->unpop();
+        to_guest_->unpop(std::move(chain));
         return count > 0;
     }
     shift_offsets(front.header, sizeof(Tag));

@@ -137,7 +137,8 @@ std::optional<Chain> Queue::pop() try {
     const std::lock_guard lock(mutex_);
     if (broken_ || !has_available()) return std::nullopt;
     const std::size_t slot = state_.next_available % size();
-    Chain chain = read_chain(word_at(available_, entries_offset + slot * sizeof(std::uint16_t)).load());
+    std::optional<Chain> chain = std::exchange(taken_back_, std::nullopt);
+    if (!chain) chain = read_chain(word_at(available_, entries_offset + slot * sizeof(std::uint16_t)).load());
     ++state_.next_available;
     return chain;
 } catch (const std::runtime_error& fault) {
@@ -145,8 +146,9 @@ std::optional<Chain> Queue::pop() try {
     return std::nullopt;
 }
 
-void Queue::unpop() {
+void Queue::unpop(std::optional<Chain> untouched) {
     const std::lock_guard lock(mutex_);
+    taken_back_ = std::move(untouched);
     --state_.next_available;
 }
 

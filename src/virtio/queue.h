@@ -66,8 +66,9 @@ public:
     // Nothing if the queue is empty or broken. A malformed ring or chain breaks it; that never throws.
     std::optional<Chain> pop();
 
-    // Takes back the last pop, for a queue that one thread pops.
-    void unpop();
+    // Takes back the last pop, for a queue that one thread pops. Given its chain untouched, the next pop need
+    // not read it again.
+    void unpop(std::optional<Chain> untouched = {});
 
     // Returns a chain, in any order, saying how many bytes were written to it.
     void push(const Chain& chain, std::size_t written);
@@ -95,6 +96,7 @@ private:
 
     mutable std::mutex mutex_;
     QueueState state_;
+    std::optional<Chain> taken_back_;
     std::size_t unannounced_ = 0;  // Chains pushed since the last notify.
     bool broken_ = false;
 };
