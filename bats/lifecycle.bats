@@ -144,8 +144,9 @@ load helpers
     "${RUNCELL[@]}" create "$ID" </dev/null &>/dev/null 3>&- &
     eventually test -s data/hook
     has_status creating
-    kill -KILL $! "$(<data/hook)"
+    kill -KILL $!
     eventually has_status stopped
+    kill -KILL "$(<data/hook)" || true
     runcell delete "$ID"
     nothing_is_left
 }

@@ -1,5 +1,6 @@
 #include "runtime/create.h"
 
+#include <sys/prctl.h>
 #include <unistd.h>
 
 #include <csignal>
@@ -208,7 +209,10 @@ void create_detached(const Settings& settings, const CreateOptions& options, boo
         return create(creator.needs_keeper());
 
     Child parent = spawn({}, [&](Channel& caller) {
+        // Until the container exists, killing the command must stop the work.
+        check(::prctl(PR_SET_PDEATHSIG, SIGKILL), "follow the command's fate");
         create(false);
+        check(::prctl(PR_SET_PDEATHSIG, 0), "outlive the command");
         stay_as_parent(creator.process(), creator.exit_file(), caller);
         return 0;
     });
