@@ -34,7 +34,7 @@ status_line() { sed -n "s/^$2:\t//p" "/proc/$1/status"; }
     for exported in "/proc/$pid/fd"/*; do
         [[ $(readlink "$exported") != mnt:* ]] || break
     done
-    nsenter "--mount=$exported" sh -c '[ -d /data ] && [ ! -e /proc/1 ]'
+    same "$(nsenter "--mount=$exported" /bin/sh -c '/bin/ls -d /data /proc/*/ 2>/dev/null')" /data
     runcell exec "$ID" touch /data/bound
     [ -e data/bound ]
 }

@@ -154,7 +154,7 @@ first() { runcell exec "$FIRST" "$@"; }
 }
 
 @test "the sandbox of a Podman pod lets its members end in their own time" {
-    launch_first '.process.args[2] = "trap \"echo leaving; exit\" TERM; echo ready; sleep 600 & wait"'
+    launch_first '.process.args[2] = "trap \"echo leaving; exit 0\" TERM; echo ready; sleep 600 & wait"'
     eventually has_printed ready "$FIRST"
     workload 'until [ -e /data/done ]; do sleep 0.1; done; exit 3' '.annotations."io.kubernetes.cri-o.SandboxID" = "pod"'
     launch "$ID"
