@@ -145,7 +145,18 @@ void time_parts(Subject& subject, std::initializer_list<std::string> parts) {
     for (const std::string& part : parts) subject.markers.push_back({'@' + part, part});
 }
 
-// test/bench/batch has made the namespace, the tap and the server.
+Subject qemu_with_tap() {
+    Subject subject = qemu("QEMU virtio-net",
+                           "-M microvm,acpi=off -accel kvm -cpu host -m 256M -initrd network-initrd "
+                           "-global virtio-mmio.force-legacy=false -device virtio-net-device,netdev=tap "
+                           "-netdev tap,id=tap,ifname=tap,vhost=off,script=no,downscript=no",
+                           "IN_CGROUP=1 rdinit=/peer-init /bin/busybox sh /network-work");
+    Command& command = subject.steps[0].commands[0];
+    command.insert(command.begin(), {"./nsenter", "--net=/run/netns/theirs"});
+    return subject;
+}
+
+// test/bench/batch has made the namespaces, the taps and the server.
 std::vector<Subject> network_group() {
     const std::string bundle = make_bundle("network", {"/netspeed", "call", "192.0.2.1"}, [](Json& config) {
         config["root"]["path"] = absolute_path("network");
@@ -153,14 +164,8 @@ std::vector<Subject> network_group() {
             {"type": "mount"}, {"type": "network", "path": "/run/netns/ours"}])");
         with_memory(256)(config);
     });
-    std::vector<Subject> subjects = {
-        running(runcell_with({"--accel", "kvm", "--boot", "cold"}), "runcell network cold", bundle),
-        running(runcell_with({"--accel", "kvm"}), "runcell network", bundle),
-        qemu("QEMU virtio-net",
-             "-M microvm,acpi=off -accel kvm -cpu host -m 256M -initrd network-initrd "
-             "-global virtio-mmio.force-legacy=false -device virtio-net-device,netdev=tap "
-             "-netdev tap,id=tap,ifname=theirs,vhost=off,script=no,downscript=no",
-             "rdinit=/peer-init /bin/busybox sh /network-work")};
+    std::vector<Subject> subjects = {running(runcell_with({"--accel", "kvm"}), "runcell network", bundle),
+                                     qemu_with_tap()};
     for (Subject& subject : subjects) time_parts(subject, {"send", "receive", "roundTrips"});
     return subjects;
 }
@@ -174,9 +179,9 @@ std::vector<Subject> files_group() {
     std::vector<Subject> subjects = {
         running(runcell_with({"--accel", "software"}), "runcell files", bundle),
         qemu_with_virtiofsd("virtiofsd files", "debian", 1024, "max,erms=off,la57=off,mpx=off,svm=off",
-                            "init_on_alloc=1 noapictimer /bin/sh /file-work")};
+                            "IN_CGROUP=1 init_on_alloc=1 noapictimer /bin/sh /file-work")};
     for (Subject& subject : subjects) {
-        time_parts(subject, {"untar", "walk", "git", "write", "read"});
+        time_parts(subject, {"untar", "walk", "remove", "git", "write", "read"});
         subject.prepare = [] { run_or_throw({"rm", "-rf", "debian/tree", "debian/written"}); };
     }
     return subjects;

@@ -22,7 +22,6 @@ constexpr struct Comparison {
     {"load", "runcell seccomp", "runc seccomp"},
     {"load", "runcell ten at once", "runc ten at once"},
     {"network", "runcell network", "QEMU virtio-net", "1.0"},
-    {"network", "runcell network cold", "QEMU virtio-net"},
     {"host", "runcell host", "crun", "1.0 (0.7)"},
     {"host", "runcell host", "runc"},
     {"software", "runcell software", "QEMU with virtiofsd", "1.1 (0.9)"},

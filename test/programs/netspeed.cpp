@@ -15,8 +15,8 @@ namespace runcell {
 namespace {
 
 constexpr std::uint16_t port = 5001;
-constexpr std::size_t bulk = 64 << 20;
-constexpr int round_trips = 1000;
+constexpr std::size_t bulk = 32 << 20;
+constexpr int round_trips = 200;
 
 char buffer[128 << 10];
 
@@ -44,7 +44,7 @@ Fd open_socket() {
 
 // `exchange(sent, received)` is in the caller's terms.
 void work(const auto& exchange, const auto& mark) {
-    exchange(1, 1);
+    exchange(bulk / 2, bulk / 2);  // Until TCP's windows and buffers have grown.
     mark("begin");
     exchange(bulk, 1);
     mark("send");
