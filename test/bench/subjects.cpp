@@ -182,6 +182,7 @@ std::vector<Subject> files_group() {
                             "IN_CGROUP=1 init_on_alloc=1 noapictimer /bin/sh /file-work")};
     for (Subject& subject : subjects) {
         time_parts(subject, {"untar", "walk", "remove", "git", "write", "read"});
+        subject.total = "all";
         subject.prepare = [] { run_or_throw({"rm", "-rf", "debian/tree", "debian/written"}); };
     }
     return subjects;

@@ -56,6 +56,7 @@ public:
         if (next_marker_ < subject_.markers.size()) {
             fail("it never printed \"{}\": {}", subject_.markers[next_marker_].text, tail());
         }
+        if (!subject_.total.empty()) times_[subject_.total] = milliseconds_of(last_marker_ - first_marker_);
         return times_;
     }
 
@@ -80,6 +81,7 @@ private:
             const Marker& marker = subject_.markers[next_marker_];
             if (text_.find(marker.text) == std::string::npos) return;
             if (!marker.metric.empty()) times_[marker.metric] = milliseconds_of(now - last_marker_);
+            if (next_marker_ == 0) first_marker_ = now;
             last_marker_ = now;
         }
     }
@@ -94,7 +96,8 @@ private:
     std::string text_;
     std::size_t next_marker_ = 0;
     Json times_ = Json::object();
-    steady_clock::time_point launched_ = steady_clock::now(), last_marker_ = launched_, deadline_;
+    steady_clock::time_point launched_ = steady_clock::now(), first_marker_, last_marker_ = launched_,
+                             deadline_;
 };
 
 void add_from_log(Json& sample, const std::string& log) {
