@@ -30,11 +30,11 @@ status_line() { sed -n "s/^$2:\t//p" "/proc/$1/status"; }
     launch "$ID"
     pid=$(state_of pid)
     same "$(cat "/proc/$pid/root/proc/"[0-9]*/comm)" runcell-standin
-    [[ ! -w /proc/$pid/root/proc/sys/kernel/hostname ]]
+    [[ -r /proc/$pid/root/proc/sys/kernel/hostname && ! -w /proc/$pid/root/proc/sys/kernel/hostname ]]
     for exported in "/proc/$pid/fd"/*; do
         [[ $(readlink "$exported") != mnt:* ]] || break
     done
-    same "$(nsenter "--mount=$exported" /bin/sh -c '/bin/ls -d /data /proc/*/ 2>/dev/null')" /data
+    same "$(nsenter "--mount=$exported" /bin/sh -c '/bin/ls -d /data /proc/sys 2>/dev/null')" /data
     runcell exec "$ID" touch /data/bound
     [ -e data/bound ]
 }
