@@ -138,9 +138,9 @@ SCRIPTS = $(shell grep -rlE '^#!/bin/(ba)?sh|^#!/usr/bin/env bats|^# shellcheck 
 
 lint:
 	@contrib/install-packages build lint
-	clang-format --dry-run --Werror $(STYLED)
-	shellcheck --external-sources --source-path=SCRIPTDIR $(SCRIPTS)
-	test/layers
+	@clang-format --dry-run --Werror $(STYLED)
+	@shellcheck --external-sources --source-path=SCRIPTDIR $(SCRIPTS)
+	@test/layers
 	@$(MAKE) --keep-going $(patsubst %.cpp,build/tidy/%.ok,$(EVERYTHING))
 
 # The object stands for the headers that the file includes.

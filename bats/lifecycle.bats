@@ -130,6 +130,7 @@ load helpers
 @test "a reused pid is not taken for the container" {
     workload 'true'
     runcell run --keep "$ID"
+    sleep 0.02 # Start times count in ticks of 10 ms, within which no pid comes round again.
     sleep 600 3>&- &
     jq ".process.pid = $!" "$STATE/$ID/state.json" >edited
     cat edited >"$STATE/$ID/state.json"

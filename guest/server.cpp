@@ -133,11 +133,11 @@ void Server::handle(const protocol::ListProcesses& request, Channel& host) {
     host.send(tenant(request.container)->processes());
 }
 
-protocol::ProcessId Server::add_task(std::shared_ptr<Tenant> tenant,
+protocol::ProcessId Server::add_task(const std::shared_ptr<Tenant>& tenant,
                                      const std::vector<protocol::Stream>& streams, bool terminal,
                                      const Task::Spawn& spawn, Channel& host) {
     const protocol::ProcessId id = ++last_task_;
-    Task& task = tasks_.try_emplace(id, loop_, std::move(tenant), streams, terminal, spawn).first->second;
+    Task& task = tasks_.try_emplace(id, loop_, tenant, streams, terminal, spawn).first->second;
     // Served first, so that the process is killed and reaped even if the host has left.
     const Channel reply(duplicate(host.socket().get()));
     task.serve(std::move(host), [this, id] { remove_task(id); });

@@ -35,8 +35,9 @@ private:
     void handle(const protocol::ReadStats& request, Channel& host);
     void handle(const protocol::ListProcesses& request, Channel& host);
 
-    protocol::ProcessId add_task(std::shared_ptr<Tenant> tenant, const std::vector<protocol::Stream>& streams,
-                                 bool terminal, const Task::Spawn& spawn, Channel& host);
+    protocol::ProcessId add_task(const std::shared_ptr<Tenant>& tenant,
+                                 const std::vector<protocol::Stream>& streams, bool terminal,
+                                 const Task::Spawn& spawn, Channel& host);
     void remove_task(protocol::ProcessId id);
     void hold_machine_for_members();
     std::shared_ptr<Tenant> tenant(const std::string& id);

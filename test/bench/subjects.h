@@ -14,7 +14,7 @@ struct Runtime {
     Command command;  // With its global flags.
 
     Command operator()(const Command& words) const;
-    void remove(const std::string& id) const;
+    void remove(const std::string& container) const;
 };
 
 Runtime runcell_with(const Command& flags);

@@ -45,7 +45,7 @@ struct VolumeKey {
     bool recursive = false, writable = false;
 
     void persist(Archive& archive) { archive(device, inode, recursive, writable); }
-    auto operator<=>(const VolumeKey&) const = default;
+    auto operator<=>(const VolumeKey&) const = default;  // NOLINT(modernize-use-nullptr): a false alarm.
 };
 
 // For a container whose export has been added. With a copy of the bind, unless the container is the VM's

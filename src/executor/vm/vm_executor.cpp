@@ -93,7 +93,7 @@ public:
     bool records_own_exit() const override { return true; }
 
     std::string explain_loss(const Subject& subject) override {
-        const std::string fault = read_fault(subject.folder);
+        std::string fault = read_fault(subject.folder);
         if (!fault.empty()) return fault;
         return first_ ? format("its VM ended with container {}", first_->id)
                       : "the VM's monitor was killed, or its guest hung up";
