@@ -73,10 +73,10 @@ Descriptor read_descriptor(std::span<const std::byte> table, std::size_t index) 
 }  // namespace
 
 Queue::Queue(const GuestMemory& memory, const QueueState& state, std::uint64_t features, const Fd& kick,
-             const Fd& call, OnBroken on_broken)
+             Interrupt interrupt, OnBroken on_broken)
     : memory_(memory),
       kick_(kick),
-      call_(call),
+      interrupt_(std::move(interrupt)),
       on_broken_(std::move(on_broken)),
       features_(features),
       state_(state) {
@@ -173,7 +173,7 @@ void Queue::notify() {
             return;
         }
     }
-    signal_event(call_);
+    interrupt_();
 }
 
 void Queue::mark_broken(const std::string& reason) {

@@ -52,10 +52,12 @@ public:
     // Runs at most once, on whichever thread found the fault.
     using OnBroken = std::function<void(const std::string& reason)>;
 
-    // Borrows the memory and the two non-blocking eventfds. Throws if the rings are unsound.
+    using Interrupt = std::function<void()>;  // Runs on any thread.
+
+    // Borrows the memory and the non-blocking eventfd. Throws if the rings are unsound.
     // Signals `kick` if chains are waiting already, so a device need only ever watch that.
     Queue(const GuestMemory& memory, const QueueState& state, std::uint64_t features, const Fd& kick,
-          const Fd& call, OnBroken on_broken);
+          Interrupt interrupt, OnBroken on_broken);
 
     std::uint16_t size() const { return state_.size; }
 
@@ -87,7 +89,7 @@ private:
 
     const GuestMemory& memory_;
     const Fd& kick_;
-    const Fd& call_;
+    const Interrupt interrupt_;
     const OnBroken on_broken_;
     const std::uint64_t features_;
     std::span<std::byte> descriptors_;

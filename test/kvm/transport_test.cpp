@@ -31,8 +31,9 @@ struct Driver {
     static constexpr std::uint32_t used = 0x3000;
 
     explicit Driver(virtio::Device& device)
-        : transport(device, memory, page.bytes(), [this](const std::string& why) { faults.push_back(why); }) {
-    }
+        : transport(
+              device, memory, page.bytes(), [this] { ++interrupts; },
+              [this](const std::string& why) { faults.push_back(why); }) {}
 
     std::uint32_t read(std::size_t offset) const {
         std::uint32_t value = 0;
@@ -86,6 +87,7 @@ struct Driver {
     Mapping page{page_size, "registers"};
     virtio::GuestMemory memory{{{0, ram.bytes()}}};
     std::vector<std::string> faults;
+    int interrupts = 0;
     MmioTransport transport;
 };
 
@@ -244,7 +246,7 @@ struct Balloon : testing::Test {
         driver.write(VIRTIO_MMIO_QUEUE_NOTIFY, queue);
         EXPECT_TRUE(loop.run_once(0ms));
         EXPECT_EQ(driver.at<std::uint16_t>(Driver::used + 2), 1);
-        EXPECT_TRUE(clear_event(driver.transport.call()));
+        EXPECT_EQ(std::exchange(driver.interrupts, 0), 1);
 
         unsigned char resident[4] = {};
         check(::mincore(pages.data(), pages.size(), resident), "find resident pages");

@@ -42,9 +42,9 @@ public:
 
     // Makes the device's side anew.
     void restart(const virtio::QueueState& state) {
-        queue_ =
-            std::make_unique<virtio::Queue>(memory_, state, features_, kick, call,
-                                            [this](const std::string& reason) { faults.push_back(reason); });
+        queue_ = std::make_unique<virtio::Queue>(
+            memory_, state, features_, kick, [this] { signal_event(call); },
+            [this](const std::string& reason) { faults.push_back(reason); });
     }
 
     virtio::Queue& queue() { return *queue_; }

@@ -59,7 +59,7 @@ AllowList event_loop_thread(Accelerator accelerator) {
                 SYS_shutdown, SYS_writev});
     if (accelerator == Accelerator::software)
         return list.allow({SYS_dup3, SYS_fstat, SYS_newfstatat, SYS_waitid});
-    allow_ioctls(list, {KVM_RUN});
+    allow_ioctls(list, {KVM_IRQ_LINE, KVM_RUN});
     const auto self = static_cast<std::uint32_t>(::getpid());
     return list.allow({SYS_getpid}).allow_if(SYS_tgkill, 0, UINT32_MAX, {self});
 }
@@ -177,6 +177,7 @@ void confine_vcpu_thread() {
 void confine_file_thread() {
     AllowList list = any_thread();
     allow_serving_files(list);
+    allow_ioctls(list, {KVM_IRQ_LINE});
     list.load();
 }
 

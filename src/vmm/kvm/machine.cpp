@@ -128,7 +128,6 @@ void Machine::save_paused(const Fd& file) {
     if (const auto reason = threads_.stop_reason()) fail("it has stopped: {}", *reason);
     Archive archive;
     archive(bus_, ports_);
-    bus_.flush_interrupts();
 
     KernelState kernel;
     for (const Vcpu& vcpu : vm_.vcpus()) {

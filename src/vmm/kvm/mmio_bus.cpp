@@ -32,10 +32,10 @@ void MmioBus::attach(virtio::Device& device, Traffic traffic) {
     const std::size_t index = transports_.size();
     if (index == x86::virtio_limit) fail("a machine has room for only {} devices", x86::virtio_limit);
     const std::span<std::byte> page = pages_.bytes().subspan(index * page_size, page_size);
-    const MmioTransport& transport =
-        *transports_.emplace_back(std::make_unique<MmioTransport>(device, memory_, page, on_broken_));
+    const auto interrupt = [this, index] { vm_.interrupt(line_of(index)); };
+    const MmioTransport& transport = *transports_.emplace_back(
+        std::make_unique<MmioTransport>(device, memory_, page, interrupt, on_broken_));
 
-    vm_.connect_interrupt(transport.call(), line_of(index));
     if (traffic == Traffic::rare) return;
     const auto doorbell = static_cast<std::uint16_t>(x86::first_doorbell_port + 4 * index);
     for (std::uint32_t queue = 0; queue < transport.kicks().size(); ++queue)
@@ -65,14 +65,6 @@ void MmioBus::persist(Archive& archive) {
     archive(count);
     if (count != transports_.size()) fail("it has {} devices, not {}", count, transports_.size());
     for (const auto& transport : transports_) transport->persist(archive);
-}
-
-// KVM injects from a work queue, and waits for that work only when a line is disconnected.
-void MmioBus::flush_interrupts() {
-    for (std::size_t index = 0; index < transports_.size(); ++index) {
-        vm_.disconnect_interrupt(transports_[index]->call(), line_of(index));
-        vm_.connect_interrupt(transports_[index]->call(), line_of(index));
-    }
 }
 
 }  // namespace runcell::vmm::kvm

@@ -28,9 +28,6 @@ public:
     void settle();
     void persist(Archive& archive);
 
-    // Returns once every interrupt that a device has raised has reached the interrupt controller.
-    void flush_interrupts();
-
 private:
     Vm& vm_;
     const virtio::GuestMemory& memory_;

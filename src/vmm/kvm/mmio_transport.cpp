@@ -26,11 +26,13 @@ std::uint32_t get_half(std::uint64_t whole, std::uint32_t half) {
 }  // namespace
 
 MmioTransport::MmioTransport(virtio::Device& device, const virtio::GuestMemory& memory,
-                             std::span<std::byte> page, virtio::Queue::OnBroken on_broken)
+                             std::span<std::byte> page, virtio::Queue::Interrupt interrupt,
+                             virtio::Queue::OnBroken on_broken)
     : device_(device),
       description_(device.describe()),
       memory_(memory),
       page_(page),
+      interrupt_(std::move(interrupt)),
       on_broken_([type = description_.type, report = std::move(on_broken)](const std::string& reason) {
           report(format("the virtio device of type {} broke: {}", type, reason));
       }) {
@@ -189,7 +191,7 @@ void MmioTransport::activate() {
         if (const auto& [state, ready] = registers_.queues[index]; ready) {
             if (state.size > description_.queue_size) fail("queue {} is larger than was offered", index);
             queues_[index] = std::make_unique<virtio::Queue>(memory_, state, activation.features,
-                                                             kicks_[index], call_, on_broken_);
+                                                             kicks_[index], interrupt_, on_broken_);
         }
         activation.queues.push_back(queues_[index].get());
     }

@@ -14,13 +14,12 @@ namespace runcell::vmm::kvm {
 
 class MmioTransport {
 public:
-    // `on_broken` may run on any thread.
+    // The queues share the one interrupt. `on_broken` may run on any thread.
     MmioTransport(virtio::Device& device, const virtio::GuestMemory& memory, std::span<std::byte> page,
-                  virtio::Queue::OnBroken on_broken);
+                  virtio::Queue::Interrupt interrupt, virtio::Queue::OnBroken on_broken);
     ~MmioTransport();
 
     const std::vector<Fd>& kicks() const { return kicks_; }  // One for each queue.
-    const Fd& call() const { return call_; }                 // The queues share the one interrupt.
 
     // On a vCPU thread. If it returns true, the guest should wait until settle has run.
     // A write that the specification does not allow is ignored.
@@ -73,9 +72,9 @@ private:
     const virtio::Description description_;
     const virtio::GuestMemory& memory_;
     const std::span<std::byte> page_;
+    const virtio::Queue::Interrupt interrupt_;
     const virtio::Queue::OnBroken on_broken_;
     std::vector<Fd> kicks_;
-    const Fd call_ = make_event();
 
     std::mutex mutex_;
     Registers registers_;

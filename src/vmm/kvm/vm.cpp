@@ -46,15 +46,13 @@ void Vm::signal_on_port_write(const Fd& event, std::uint16_t port, std::uint32_t
     control(fd_, KVM_IOEVENTFD, &request, "watch a device's port");
 }
 
-void Vm::connect_interrupt(const Fd& event, unsigned line) {
-    const kvm_irqfd request{.fd = static_cast<std::uint32_t>(event.get()), .gsi = line};
-    control(fd_, KVM_IRQFD, &request, "connect an interrupt");
-}
-
-void Vm::disconnect_interrupt(const Fd& event, unsigned line) {
-    const kvm_irqfd request{
-        .fd = static_cast<std::uint32_t>(event.get()), .gsi = line, .flags = KVM_IRQFD_FLAG_DEASSIGN};
-    control(fd_, KVM_IRQFD, &request, "disconnect an interrupt");
+// Not an irqfd, which reaches an I/O APIC only by way of a kernel thread. The line is lowered first and
+// left high, so that an edge follows each call however two threads interleave.
+void Vm::interrupt(unsigned line) const {
+    for (const std::uint32_t level : {0, 1}) {
+        const kvm_irq_level request{.irq = line, .level = level};
+        control(fd_, KVM_IRQ_LINE, &request, "interrupt the guest");
+    }
 }
 
 }  // namespace runcell::vmm::kvm

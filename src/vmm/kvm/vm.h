@@ -33,9 +33,8 @@ public:
     // When the guest writes these four bytes there, KVM signals the event and carries on.
     void signal_on_port_write(const Fd& event, std::uint16_t port, std::uint32_t value);
 
-    // Signalling the event pulses the line.
-    void connect_interrupt(const Fd& event, unsigned line);
-    void disconnect_interrupt(const Fd& event, unsigned line);
+    // Makes a rising edge on the line, from any thread.
+    void interrupt(unsigned line) const;
 
 private:
     void add_memory(std::uint64_t address, std::span<std::byte> bytes, std::uint32_t flags);

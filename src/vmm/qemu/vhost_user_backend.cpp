@@ -221,8 +221,9 @@ void VhostUserBackend::activate() {
     for (std::size_t index = 0; index < rings_.size(); ++index) {
         Ring& ring = rings_[index];
         if (!ring.kick) continue;
-        activation.queues[index] =
-            &ring.queue.emplace(memory_.guest(), ring.state, features_, ring.kick, ring.call, on_fault_);
+        activation.queues[index] = &ring.queue.emplace(
+            memory_.guest(), ring.state, features_, ring.kick, [&ring] { signal_event(ring.call); },
+            on_fault_);
     }
     device_.activate(activation);
     active_ = true;
