@@ -82,9 +82,12 @@ void measure(const std::vector<std::string>& words) {
     const std::string& group = words.at(1);
     Rounds rounds(group, words.at(2));
     if (group == "control") return rounds.emit(run_negative_control());
-    if (group != "density")
-        return rounds.run(std::stoi(words.at(3)), std::stoi(words.at(4)), std::stoi(words.at(5)));
-    for (const Json& sample : measure_density()) rounds.emit(sample);
+    const int first = std::stoi(words.at(4));
+    if (group != "density") return rounds.run(std::stoi(words.at(3)), first, std::stoi(words.at(5)));
+    for (int part = first; part <= density_parts; ++part) {
+        rounds.emit(measure_density(part));
+        rounds.emit(Json::object({{"finishedRound", part}}));
+    }
 }
 
 }  // namespace

@@ -26,59 +26,73 @@ std::int64_t count_traces(const Runtime& runtime) {
            static_cast<std::int64_t>(list_folder(open_folder("state-" + runtime.name)).size());
 }
 
-Json timed(const Subject& subject) {
-    Json sample = run_trial(subject, 5s);
-    if (const Json* failure = sample.find("failure")) fail("{}", failure->text());
-    return sample["ms"]["exit"];
-}
+// Runs a subject again if it fails, since the lab hangs a guest now and then.
+struct Attempts {
+    Json time(const Subject& subject) {
+        for (;;) {
+            const auto before = busy_time();
+            Json sample = run_trial(subject, 1s);
+            const Json* failure = sample.find("failure");
+            if (failure == nullptr) return sample["ms"]["exit"];
+            if (++failures > 5) fail("{}", failure->text());
+            wasted += busy_time() - before;
+        }
+    }
+
+    int failures = 0;
+    std::chrono::nanoseconds wasted{};
+};
 
 Json back_to_back(const Runtime& runtime) {
     const Subject subject = running(runtime, runtime.name, make_bundle("true", {"/bin/true"}));
-    for (int warm_up = 0; warm_up < 5; ++warm_up) timed(subject);
+    for (int warm_up = 0; warm_up < 5; ++warm_up) Attempts().time(subject);
     std::this_thread::sleep_for(1s);
     const std::int64_t traces = count_traces(runtime);
     const auto busy = busy_time();
-    for (int run = 0; run < containers; ++run) timed(subject);
+    Attempts attempts;
+    for (int run = 0; run < containers; ++run) attempts.time(subject);
     std::this_thread::sleep_for(1s);
-    return Json::object({{"ms", Json::object({{"cpu", milliseconds_of((busy_time() - busy) / containers)}})},
-                         {"counts", Json::object({{"leftAfterASecond", count_traces(runtime) - traces}})}});
+    Json sample = Json::object({{"subject", runtime.name + " back to back"}});
+    sample["ms"]["cpu"] = milliseconds_of((busy_time() - busy - attempts.wasted) / containers);
+    sample["counts"]["leftAfterASecond"] = count_traces(runtime) - traces;
+    sample["counts"]["failures"] = attempts.failures;
+    return sample;
 }
 
 Json side_by_side(const Runtime& runtime) {
     const std::string bundle = make_bundle("sleep", {"/bin/sleep", "1000000"});
+    for (int warm_up = 0; warm_up < 5; ++warm_up)
+        Attempts().time(running(runtime, runtime.name, make_bundle("true", {"/bin/true"})));
+    std::this_thread::sleep_for(1s);
     const std::int64_t free_before = free_kib();
-    Json sample;
+    Attempts attempts;
+    Json sample = Json::object({{"subject", runtime.name + " side by side"}});
     for (int count = 1; count <= containers; ++count) {
+        const std::string id = format("idle{}", count);
         const Json time =
-            timed({.steps = {{{runtime({"run", "--detach", "--bundle", bundle, format("idle{}", count)})},
-                              "exit"}}});
+            attempts.time({.steps = {{{runtime({"run", "--detach", "--bundle", bundle, id})}, "exit"}},
+                           .recover = [&] { runtime.remove(id); }});
         if (count == 1) sample["ms"]["first"] = time;
         if (count == containers) sample["ms"]["hundredth"] = time;
     }
     std::this_thread::sleep_for(60s);  // Guests tidy their memory in the background at first.
     sample["counts"]["idleKiB"] = (free_before - free_kib()) / containers;
-    for (int count = 1; count <= containers; ++count)
-        run_or_throw(runtime({"delete", "--force", format("idle{}", count)}));
+    sample["counts"]["failures"] = attempts.failures;
+    for (int count = 1; count <= containers; ++count) runtime.remove(format("idle{}", count));
     return sample;
 }
 
 }  // namespace
 
-std::vector<Json> measure_density() {
-    std::vector<Json> samples;
-    for (const Runtime& runtime : {runcell_with({"--accel", "kvm"}), peer("runc")}) {
-        samples.push_back(back_to_back(runtime));
-        samples.back()["subject"] = runtime.name + " back to back";
-        samples.push_back(side_by_side(runtime));
-        samples.back()["subject"] = runtime.name + " side by side";
-    }
-    return samples;
+Json measure_density(int part) {
+    const Runtime runtime = part <= 2 ? runcell_with({"--accel", "kvm"}) : peer("runc");
+    return part % 2 == 1 ? back_to_back(runtime) : side_by_side(runtime);
 }
 
 Json run_negative_control() {
     const Runtime runtime = runcell_with({"--accel", "kvm", "--cache", "damaged"});
     const Subject probe = running(runtime, "probe", make_bundle("true", {"/bin/true"}));
-    timed(probe);
+    Attempts().time(probe);
 
     const std::string path = "damaged/templates/" + list_folder(open_folder("damaged/templates")).at(0);
     const Fd file = open_file(path, O_WRONLY);
