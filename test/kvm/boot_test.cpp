@@ -123,7 +123,7 @@ TEST(Boot, AnInitrdOrArgumentsThatDoNotFitAreRefused) {
     Guest guest;
     guest.arguments.assign(2048, 'x');
     EXPECT_THAT([&] { guest.boot(); }, FailsWith("arguments are too long"));
-    guest.initrd.assign(4 * MiB + 1, 'x');
+    guest.initrd.assign(6 * MiB, 'x');
     EXPECT_THAT([&] { guest.boot(); }, FailsWith("does not fit above the kernel"));
 }
 

@@ -57,8 +57,8 @@ Fd open_firmware(const std::string& path) try {
 }
 
 Module load_initrd(const Fd& file, std::uint64_t kernel_end, std::span<std::byte> low_memory) {
-    constexpr std::uint64_t alignment = 2 << 20;  // The kernel maps and frees its end in large pages.
-    const Module initrd{.address = (kernel_end + alignment - 1) / alignment * alignment,
+    // Right behind the kernel, where it shares a huge page that the host must clear anyway.
+    const Module initrd{.address = (kernel_end + page_size - 1) / page_size * page_size,
                         .size = static_cast<std::uint64_t>(status_of(file).st_size)};
     if (initrd.address + initrd.size > low_memory.size()) {
         fail("it does not fit above the kernel in {} MiB of memory", low_memory.size() >> 20);
