@@ -81,11 +81,11 @@ private:
 void measure(const std::vector<std::string>& words) {
     const std::string& group = words.at(1);
     Rounds rounds(group, words.at(2));
-    if (group == "control") return rounds.emit(run_negative_control());
     const int first = std::stoi(words.at(4));
-    if (group != "density") return rounds.run(std::stoi(words.at(3)), first, std::stoi(words.at(5)));
-    for (int part = first; part <= density_parts; ++part) {
-        rounds.emit(measure_density(part));
+    const auto series = series_of(group);
+    if (series.empty()) return rounds.run(std::stoi(words.at(3)), first, std::stoi(words.at(5)));
+    for (std::size_t part = first; part <= series.size(); ++part) {
+        rounds.emit(series[part - 1]());
         rounds.emit(Json::object({{"finishedRound", part}}));
     }
 }

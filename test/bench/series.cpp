@@ -31,7 +31,7 @@ struct Attempts {
     Json time(const Subject& subject) {
         for (;;) {
             const auto before = busy_time();
-            Json sample = run_trial(subject, 1s);
+            Json sample = run_trial(subject, limit);
             const Json* failure = sample.find("failure");
             if (failure == nullptr) return sample["ms"]["exit"];
             if (++failures > 5) fail("{}", failure->text());
@@ -39,14 +39,20 @@ struct Attempts {
         }
     }
 
+    std::chrono::milliseconds limit = 1s;
     int failures = 0;
     std::chrono::nanoseconds wasted{};
 };
 
-Json back_to_back(const Runtime& runtime) {
-    const Subject subject = running(runtime, runtime.name, make_bundle("true", {"/bin/true"}));
-    for (int warm_up = 0; warm_up < 5; ++warm_up) Attempts().time(subject);
+Subject warm_up(const Runtime& runtime, std::chrono::milliseconds limit = 1s) {
+    Subject subject = running(runtime, runtime.name, make_bundle("true", {"/bin/true"}));
+    for (int run = 0; run < 5; ++run) run_trial(subject, limit);
     std::this_thread::sleep_for(1s);
+    return subject;
+}
+
+Json back_to_back(const Runtime& runtime) {
+    const Subject subject = warm_up(runtime);
     const std::int64_t traces = count_traces(runtime);
     const auto busy = busy_time();
     Attempts attempts;
@@ -59,36 +65,52 @@ Json back_to_back(const Runtime& runtime) {
     return sample;
 }
 
-Json side_by_side(const Runtime& runtime) {
+std::string sleeper(int number) {
+    return format("idle{}", number);
+}
+
+// Leaves the containers running, and returns how long each took to start.
+std::vector<Json> start_sleepers(const Runtime& runtime, Attempts& attempts) {
     const std::string bundle = make_bundle("sleep", {"/bin/sleep", "1000000"});
-    for (int warm_up = 0; warm_up < 5; ++warm_up)
-        Attempts().time(running(runtime, runtime.name, make_bundle("true", {"/bin/true"})));
-    std::this_thread::sleep_for(1s);
-    const std::int64_t free_before = free_kib();
-    Attempts attempts;
-    Json sample = Json::object({{"subject", runtime.name + " side by side"}});
-    for (int count = 1; count <= containers; ++count) {
-        const std::string id = format("idle{}", count);
-        const Json time =
+    std::vector<Json> times;
+    for (int count = 0; count < containers; ++count) {
+        const std::string id = sleeper(count);
+        times.push_back(
             attempts.time({.steps = {{{runtime({"run", "--detach", "--bundle", bundle, id})}, "exit"}},
-                           .recover = [&] { runtime.remove(id); }});
-        if (count == 1) sample["ms"]["first"] = time;
-        if (count == containers) sample["ms"]["hundredth"] = time;
+                           .recover = [&] { runtime.remove(id); }}));
     }
+    return times;
+}
+
+void remove_sleepers(const Runtime& runtime) {
+    for (int count = 0; count < containers; ++count) runtime.remove(sleeper(count));
+}
+
+Json side_by_side(const Runtime& runtime) {
+    warm_up(runtime);
+    Attempts attempts;
+    const std::vector<Json> times = start_sleepers(runtime, attempts);
+    remove_sleepers(runtime);
+    return Json::object({{"subject", runtime.name + " side by side"},
+                         {"ms", Json::object({{"first", times.front()}, {"hundredth", times.back()}})},
+                         {"counts", Json::object({{"failures", attempts.failures}})}});
+}
+
+Json idle(const Runtime& runtime) {
+    warm_up(runtime, 1min);
+    const std::int64_t free_before = free_kib();
+    Attempts attempts{.limit = 1min};
+    start_sleepers(runtime, attempts);
     std::this_thread::sleep_for(60s);  // Guests tidy their memory in the background at first.
-    sample["counts"]["idleKiB"] = (free_before - free_kib()) / containers;
-    sample["counts"]["failures"] = attempts.failures;
-    for (int count = 1; count <= containers; ++count) runtime.remove(format("idle{}", count));
-    return sample;
+    const std::int64_t each = (free_before - free_kib()) / containers;
+    // This fails for one that has stopped, and so would have cost nothing.
+    for (int count = 0; count < containers; ++count) run_or_throw(runtime({"kill", sleeper(count), "KILL"}));
+    remove_sleepers(runtime);
+    return Json::object({{"subject", runtime.name + " idle"},
+                         {"counts", Json::object({{"kibEach", each}, {"failures", attempts.failures}})}});
 }
 
-}  // namespace
-
-Json measure_density(int part) {
-    const Runtime runtime = part <= 2 ? runcell_with({"--accel", "kvm"}) : peer("runc");
-    return part % 2 == 1 ? back_to_back(runtime) : side_by_side(runtime);
-}
-
+// Damages a template past its validity check. The sample says whether the probe then failed, as it must.
 Json run_negative_control() {
     const Runtime runtime = runcell_with({"--accel", "kvm", "--cache", "damaged"});
     const Subject probe = running(runtime, "probe", make_bundle("true", {"/bin/true"}));
@@ -105,6 +127,20 @@ Json run_negative_control() {
     const bool failed = run_trial(probe, 1s).find("failure") != nullptr;
     return Json::object(
         {{"subject", "negative control"}, {"counts", Json::object({{"probeFailed", failed ? 1 : 0}})}});
+}
+
+}  // namespace
+
+std::vector<std::function<Json()>> series_of(const std::string& group) {
+    if (group == "control") return {run_negative_control};
+    std::vector<std::function<Json()>> series;
+    for (const Runtime& runtime : {runcell_with({"--accel", "kvm"}), peer("runc")}) {
+        if (group == "idle") series.emplace_back([=] { return idle(runtime); });
+        if (group != "density") continue;
+        series.emplace_back([=] { return back_to_back(runtime); });
+        series.emplace_back([=] { return side_by_side(runtime); });
+    }
+    return series;
 }
 
 }  // namespace runcell::bench

@@ -1,14 +1,14 @@
-// Measurements that take many containers, or damage, rather than rounds. Each returns samples.
+// Measurements that take many containers, or damage, rather than rounds.
 #pragma once
+
+#include <functional>
+#include <vector>
 
 #include "base/json.h"
 
 namespace runcell::bench {
 
-inline constexpr int density_parts = 4;
-Json measure_density(int part);  // Counted from 1.
-
-// Damages a template past its validity check. The sample says whether the probe then failed, as it must.
-Json run_negative_control();
+// Each gives one sample. There are none for a group that is measured in rounds.
+std::vector<std::function<Json()>> series_of(const std::string& group);
 
 }  // namespace runcell::bench
