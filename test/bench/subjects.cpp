@@ -57,7 +57,7 @@ Subject qemu(const std::string& name, const std::string& options, const std::str
         "-kernel firmware/vmlinux " +
             options,
         ' ');
-    command.insert(command.end(), {"-append", format("quiet {} {}", vmm::kernel_arguments, arguments)});
+    command.insert(command.end(), {"-append", format("{} {}", vmm::kernel_arguments, arguments)});
     return {name, {{{command}, "exit"}}, {{"Restarting system"}}};
 }
 
@@ -183,7 +183,10 @@ std::vector<Subject> files_group() {
     for (Subject& subject : subjects) {
         time_parts(subject, {"untar", "walk", "remove", "git", "write", "read"});
         subject.total = "all";
-        subject.prepare = [] { run_or_throw({"rm", "-rf", "debian/tree", "debian/written"}); };
+        subject.prepare = [] {
+            run_or_throw({"rm", "-rf", "debian/tree", "debian/written"});
+            run_or_throw({"sleep", "3"});  // The last virtiofsd outlives its QEMU, and holds its socket.
+        };
     }
     return subjects;
 }

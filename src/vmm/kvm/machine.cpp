@@ -80,10 +80,8 @@ Machine::~Machine() {
 void Machine::boot(const MachineConfig& config, const Fd& kvm) {
     const x86::Cpuid supported = x86::supported_cpuid(kvm);
     x86::check_addressable(supported, memory_);
-    // The early console prints what has been logged as soon as it is named, so quiet must come before it.
-    // Per-CPU data in small pages spares the guest from clearing 2 MiB for each vCPU.
     const std::string arguments =
-        format("quiet {} percpu_alloc=page{}", kernel_arguments, bus_.kernel_arguments());
+        format("{}{}{}", kernel_arguments, small_percpu_pages, bus_.kernel_arguments());
     const x86::EntryPoint entry = x86::load_linux(
         memory_,
         {.kernel = config.kernel, .initrd = config.initrd, .arguments = arguments, .cpus = config.cpus});
