@@ -178,8 +178,9 @@ std::vector<Subject> files_group() {
     });
     std::vector<Subject> subjects = {
         running(runcell_with({"--accel", "software"}), "runcell files", bundle),
-        qemu_with_virtiofsd("virtiofsd files", "debian", 1024, "max,erms=off,la57=off,mpx=off,svm=off",
-                            "IN_CGROUP=1 init_on_alloc=1 noapictimer /bin/sh /file-work")};
+        qemu_with_virtiofsd(
+            "virtiofsd files", "debian", 1024, "max,erms=off,la57=off,mpx=off,svm=off",
+            "IN_CGROUP=1 noreplace-smp clearcpuid=cx16 init_on_alloc=1 noapictimer /bin/sh /file-work")};
     for (Subject& subject : subjects) {
         time_parts(subject, {"untar", "walk", "remove", "git", "write", "read"});
         subject.total = "all";

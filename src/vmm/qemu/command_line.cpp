@@ -22,6 +22,13 @@ std::string guest_arguments(const MachineConfig& config) {
     // only a periodic tick, which is also what they fall back on if the calibration fails.
     if (config.cpus == 1) arguments += " noapictimer";
 
+    // Removing a lone processor's lock prefixes rewrites thousands of instructions, which is slow to emulate.
+    arguments += " noreplace-smp";
+
+    // QEMU 7.2 can leave rubbish in the flags after cmpxchg16b, and a kernel that is interrupted just then
+    // crashes. Programs still find the instruction through CPUID.
+    arguments += " clearcpuid=cx16";
+
     // QEMU does not see our devices write to guest RAM, so a page that once held one program and is then
     // read into for another would run the old translation. It does see the guest clear the page.
     return arguments + " init_on_alloc=1";
