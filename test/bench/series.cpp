@@ -46,7 +46,8 @@ struct Attempts {
 
 Subject warm_up(const Runtime& runtime, std::chrono::milliseconds limit = 1s) {
     Subject subject = running(runtime, runtime.name, make_bundle("true", {"/bin/true"}));
-    for (int run = 0; run < 5; ++run) run_trial(subject, limit);
+    Attempts attempts{.limit = limit};
+    for (int run = 0; run < 5; ++run) attempts.time(subject);
     std::this_thread::sleep_for(1s);
     return subject;
 }
@@ -83,7 +84,8 @@ std::vector<Json> start_sleepers(const Runtime& runtime, Attempts& attempts) {
 }
 
 void remove_sleepers(const Runtime& runtime) {
-    for (int count = 0; count < containers; ++count) runtime.remove(sleeper(count));
+    for (int count = 0; count < containers; ++count)
+        run_or_throw(runtime({"delete", "--force", sleeper(count)}));
 }
 
 Json side_by_side(const Runtime& runtime) {

@@ -1,5 +1,7 @@
 #include "test/bench/subjects.h"
 
+#include <thread>
+
 #include "base/error.h"
 #include "base/field.h"
 #include "base/file.h"
@@ -186,7 +188,8 @@ std::vector<Subject> files_group() {
         subject.total = "all";
         subject.prepare = [] {
             run_or_throw({"rm", "-rf", "debian/tree", "debian/written"});
-            run_or_throw({"sleep", "3"});  // The last virtiofsd outlives its QEMU, and holds its socket.
+            // The last virtiofsd outlives its QEMU, and holds its socket.
+            std::this_thread::sleep_for(std::chrono::seconds(3));
         };
     }
     return subjects;
