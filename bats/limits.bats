@@ -96,6 +96,8 @@ host_counts_oom_kill() { cat "$(host_cgroup memory)"/memory.{events,oom_control}
     same "$(stats pids.limit) $(stats memory.usage.limit)" "5 $((48 << 20))"
     run runcell exec "$ID" sh -c 'for i in 1 2 3 4 5; do sleep 1 & done'
     contains "$output" "can't fork"
+    runcell update --pids-limit 0 "$ID"
+    same "$(stats pids.limit)" 1
 
     runcell update --cpu-quota 50000 --cpu-period 100000 "$ID"
     [[ $(cat "$(host_cgroup cpu)"/cpu.{max,cfs_quota_us} 2>/dev/null) == 50000* ]]

@@ -109,13 +109,19 @@ NetworkPriority parse_network_priority(const Field& field) {
             field["priority"].or_else<std::uint32_t>()};
 }
 
+// As in runc 1.4: the first process counts, so a limit of 0 would let nothing start.
+std::optional<std::int64_t> parse_pids_limit(const Field& field) {
+    const auto limit = field.maybe<std::int64_t>();
+    return limit == 0 ? 1 : limit;
+}
+
 }  // namespace
 
 Resources parse_resources(const Field& resources) {
     Resources parsed{.devices = resources["devices"].list(parse_device_rule),
                      .memory = parse_memory(resources["memory"]),
                      .cpu = parse_cpu(resources["cpu"]),
-                     .pids_limit = nonzero<std::int64_t>(resources["pids"]["limit"]),
+                     .pids_limit = parse_pids_limit(resources["pids"]["limit"]),
                      .block_io = parse_block_io(resources["blockIO"]),
                      .hugepage_limits = resources["hugepageLimits"].list(parse_hugepage_limit),
                      .network_class = nonzero<std::uint32_t>(resources["network"]["classID"]),
