@@ -80,8 +80,7 @@ Machine::~Machine() {
 void Machine::boot(const MachineConfig& config, const Fd& kvm) {
     const x86::Cpuid supported = x86::supported_cpuid(kvm);
     x86::check_addressable(supported, memory_);
-    const std::string arguments =
-        format("{}{}{}", kernel_arguments, small_percpu_pages, bus_.kernel_arguments());
+    const std::string arguments = format("{}{}", kernel_arguments, bus_.kernel_arguments());
     const x86::EntryPoint entry = x86::load_linux(
         memory_,
         {.kernel = config.kernel, .initrd = config.initrd, .arguments = arguments, .cpus = config.cpus});

@@ -12,7 +12,7 @@ namespace {
 constexpr unsigned guest_ticks_per_second = 250;  // CONFIG_HZ.
 
 std::string guest_arguments(const MachineConfig& config) {
-    std::string arguments = format("{}{}", kernel_arguments, small_percpu_pages);
+    std::string arguments(kernel_arguments);
 
     // The guest would time these against the emulated PIT, which goes wrong when the host is busy.
     const std::uint64_t khz = measure_tsc_khz();
