@@ -1,14 +1,19 @@
 #include "executor/vm/allow_list.h"
 
-#include <gtest/gtest.h>
+#include <gmock/gmock.h>
+#include <sys/ioctl.h>
+#include <sys/mman.h>
 #include <sys/resource.h>
+#include <sys/socket.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
 #include <csignal>
 
+#include "base/file.h"
 #include "base/process.h"
 #include "container/identity.h"
+#include "executor/vm/allowed_calls.h"
 
 namespace runcell::executor::vm {
 namespace {
@@ -16,14 +21,16 @@ namespace {
 constexpr int killed = 128 + SIGSYS;
 
 // The errno of one call made under the list, or `killed`.
-int outcome(AllowList list, long call, long argument = -1) {
+int outcome(AllowList list, long call, long argument = -1, long second = 0, long third = 0) {
     list.allow({SYS_exit_group});
     const Process child = spawn({}, Channel(), [&] {
         const rlimit no_core{};
         ::setrlimit(RLIMIT_CORE, &no_core);
         container::forbid_new_privileges();
         list.load();
-        return ::syscall(call, argument) < 0 ? errno : 0;
+        // A sanitizer makes calls of its own on any other way out.
+        return static_cast<int>(
+            ::syscall(SYS_exit_group, ::syscall(call, argument, second, third, 0, 0, 0) < 0 ? errno : 0));
     });
     return child.reap();
 }
@@ -50,6 +57,47 @@ TEST(AllowList, ChecksAnArgumentUnderItsMask) {
 TEST(AllowList, KillsForTheX32FormOfAListedCall) {
     EXPECT_EQ(outcome(AllowList().allow({SYS_getpid}), SYS_getpid), 0);
     EXPECT_EQ(outcome(AllowList().allow({SYS_getpid}), SYS_getpid | 0x40000000), killed);
+}
+
+// By their rows in docs/security.md.
+std::vector<Named<AllowList>> every_list() {
+    return {{"vCPU thread", allowed_calls::vcpu_thread()},
+            {"File thread", allowed_calls::file_thread()},
+            {"Main thread, on `kvm`", allowed_calls::monitor(Accelerator::kvm)},
+            {"Main thread, on `software`", allowed_calls::monitor(Accelerator::software)},
+            {"Stand-in", allowed_calls::stand_in()},
+            {"Template builder", allowed_calls::template_builder()},
+            {"Network keeper", allowed_calls::network_keeper(false)},
+            {"Network keeper, on the host's network", allowed_calls::network_keeper(true)},
+            {"Socket relay", allowed_calls::socket_relay()}};
+}
+
+// The arguments are such that none of these would do anything if it got through.
+TEST(AllowedCalls, NoThreadCanRunAProgramOrReachAnotherProcessOrDriver) {
+    for (const auto& [name, list] : every_list()) {
+        SCOPED_TRACE(name);
+        EXPECT_EQ(outcome(list, SYS_write), EBADF);
+        for (const long call :
+             {SYS_bpf, SYS_chroot, SYS_execve, SYS_execveat, SYS_io_uring_setup, SYS_keyctl, SYS_mount,
+              SYS_open_by_handle_at, SYS_perf_event_open, SYS_pidfd_open, SYS_prctl, SYS_process_vm_readv,
+              SYS_ptrace, SYS_setns, SYS_unshare, SYS_userfaultfd})
+            EXPECT_EQ(outcome(list, call), killed) << call;
+        EXPECT_EQ(outcome(list, SYS_kill, INT_MAX), killed);
+        EXPECT_EQ(outcome(list, SYS_tgkill, INT_MAX, INT_MAX), killed);
+        EXPECT_EQ(outcome(list, SYS_clone, CLONE_SIGHAND), killed);
+        EXPECT_EQ(outcome(list, SYS_socket, AF_PACKET, -1), killed);
+        EXPECT_EQ(outcome(list, SYS_ioctl, -1, TIOCSTI), killed);
+        EXPECT_EQ(outcome(list, SYS_mmap, 0, 0, PROT_EXEC), killed);
+        EXPECT_EQ(outcome(list, SYS_mprotect, 0, 0, PROT_EXEC), killed);
+    }
+}
+
+TEST(AllowedCalls, AreAsManyAsTheManualSays) {
+    const std::string manual = read_file("docs/security.md");
+    for (const auto& [name, list] : every_list()) {
+        const std::string row = format("| {} | {} |", name, list.size());
+        EXPECT_TRUE(manual.find(row) != std::string::npos) << row;
+    }
 }
 
 }  // namespace

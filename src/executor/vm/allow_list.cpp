@@ -3,6 +3,8 @@
 #include <linux/audit.h>
 #include <linux/seccomp.h>
 
+#include <algorithm>
+
 #include "container/seccomp_filter.h"
 
 namespace runcell::executor::vm {
@@ -81,6 +83,11 @@ AllowList& AllowList::allow_if(long call, unsigned argument, std::uint32_t mask,
 AllowList& AllowList::answer_unimplemented(long call) {
     rules_[call] = {SECCOMP_RET_ERRNO | ENOSYS};
     return *this;
+}
+
+std::size_t AllowList::size() const {
+    return std::ranges::count_if(rules_,
+                                 [](const auto& rule) { return rule.second.action == SECCOMP_RET_ALLOW; });
 }
 
 void AllowList::load() const {

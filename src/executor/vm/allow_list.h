@@ -20,6 +20,8 @@ public:
 
     AllowList& answer_unimplemented(long call);
 
+    std::size_t size() const;  // How many calls can get through.
+
     void load() const;  // On this thread, and those that it starts.
 
     struct Rule {

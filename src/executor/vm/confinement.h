@@ -13,8 +13,8 @@ namespace runcell::executor::vm {
 // No capabilities, and only the system calls of copying bytes between open descriptors.
 void confine_stand_in();
 
-// No capabilities, and no call that opens a file. Its guest runs nothing but the firmware.
-void confine_template_builder();
+// An empty root, which it returns, no capabilities, and no call that opens a file.
+[[nodiscard]] Fd confine_template_builder();
 
 // The container's user, in a root of nothing but the process's own descriptors. It can only connect.
 void confine_socket_relay(const oci::User& user, std::uint64_t capabilities);

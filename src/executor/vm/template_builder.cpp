@@ -1,5 +1,6 @@
 #include "executor/vm/template_builder.h"
 
+#include <sched.h>
 #include <sys/prctl.h>
 #include <unistd.h>
 
@@ -25,7 +26,7 @@ std::string boot_and_save(const VmSettings& settings, const VmSize& size, const 
     std::string fault;
     vmm::kvm::Machine machine(
         devices.in_machine(settings, size, [&](const std::string& reason) { fault = reason; }), loop);
-    confine_template_builder();
+    const Fd root = confine_template_builder();
     machine.start();
 
     // Whatever the guest has left to do when it is saved, every clone does again.
@@ -44,15 +45,18 @@ std::string boot_and_save(const VmSettings& settings, const VmSize& size, const 
 }  // namespace
 
 void build_template(const VmSettings& settings, const VmSize& size, const Fd& file) {
-    Child builder = spawn({}, [&](Channel& parent) {
-        check(::prctl(PR_SET_PDEATHSIG, SIGKILL), "follow the runtime");
-        std::signal(SIGXFSZ, SIG_IGN);
-        log::forget_file();
-        replace_standard_streams(open_file("/dev/null", O_RDWR));
-        close_all_except({parent.socket().get(), file.get()});
-        parent.send(boot_and_save(settings, size, file));
-        return 0;
-    });
+    const std::uint64_t users = ::geteuid() == 0 ? 0 : CLONE_NEWUSER;
+    Child builder =
+        spawn({users | CLONE_NEWNS | CLONE_NEWNET | CLONE_NEWIPC | CLONE_NEWUTS}, [&](Channel& parent) {
+            ::prctl(PR_SET_NAME, "runcell-builder");
+            check(::prctl(PR_SET_PDEATHSIG, SIGKILL), "follow the runtime");
+            std::signal(SIGXFSZ, SIG_IGN);
+            log::forget_file();
+            replace_standard_streams(open_file("/dev/null", O_RDWR));
+            close_all_except({parent.socket().get(), file.get()});
+            parent.send(boot_and_save(settings, size, file));
+            return 0;
+        });
     const int status = builder.process.reap();
     const auto fault = builder.channel.receive_unless_closed<std::string>();
     if (!fault) fail("the template's builder ended with status {}", status);

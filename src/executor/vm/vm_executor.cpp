@@ -9,10 +9,10 @@
 #include "container/cgroup/folders.h"
 #include "executor/host/ps.h"
 #include "executor/vm/guest_link.h"
+#include "executor/vm/guest_reports.h"
 #include "executor/vm/host_side.h"
 #include "executor/vm/launch.h"
 #include "executor/vm/pod.h"
-#include "executor/vm/process_table.h"
 #include "executor/vm/sizing.h"
 #include "executor/vm/template_cache.h"
 #include "protocol/division.h"
@@ -150,7 +150,7 @@ public:
     Json stats(const Subject& subject) override {
         Json stats = subject.cgroup.stats();
         if (is_vm_paused(subject)) return stats;
-        const Json inside = Json::parse(ask<std::string>(subject, protocol::ReadStats{subject.id}));
+        const Json inside = parse_statistics(ask<std::string>(subject, protocol::ReadStats{subject.id}));
         for (const char* section : {"memory", "pids"}) stats[section] = Field(inside)[section].json();
         if (first_) stats["cpu"] = Field(inside)["cpu"].json();
         return stats;

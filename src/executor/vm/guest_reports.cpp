@@ -1,4 +1,4 @@
-#include "executor/vm/process_table.h"
+#include "executor/vm/guest_reports.h"
 
 #include <pwd.h>
 #include <sys/sysmacros.h>
@@ -37,6 +37,14 @@ std::string table_of(const std::vector<protocol::ProcessEntry>& processes) {
                         printable(entry.command));
     }
     return table;
+}
+
+// JSON lets through some characters that a terminal obeys.
+Json parse_statistics(std::string_view text) {
+    Json statistics = Json::parse(text);
+    const std::string shown = statistics.dump();
+    if (printable(shown) != shown) fail("the guest's statistics are not plain text");
+    return statistics;
 }
 
 }  // namespace runcell::executor::vm
