@@ -2,20 +2,23 @@
 # make demo              run a command in a microVM
 # make check             run every test that Debian's packages can
 # make check-kubernetes  run the rest, on a cluster from conda-forge
+# make soak              the tests of faults and load, in full
+# make fuzz              run each fuzzer for ten minutes
 # make bench             measure it against its peers
 # make lint | format     check, or apply, the code style
 # make generic-firmware  an untrimmed kernel, for comparison
 #
-# demo, bench, lint and the checks install the packages that they lack. Nothing else installs anything.
+# demo, soak, fuzz, bench, lint and the checks install the packages that they lack. Nothing else installs anything.
 
 MAKEFLAGS += --no-print-directory --no-builtin-rules $(if $(filter 0,$(MAKELEVEL)),-j$(shell nproc))
 .DELETE_ON_ERROR:
-.PHONY: all test-programs generic-firmware packages demo check check-kubernetes bench lint format clean
+
+# These goals must work before configure can, so they reach the build through a second make.
+UNCONFIGURED := packages demo check check-kubernetes soak fuzz bench lint format clean
+.PHONY: all test-programs sanitized fuzzers generic-firmware $(UNCONFIGURED)
 
 all: build/runcell build/runcell-host build/firmware/vmlinux build/firmware/initrd
 
-# These goals must work before configure can, so they reach the build through a second make.
-UNCONFIGURED := packages demo check check-kubernetes bench lint format clean
 ifneq ($(filter-out $(UNCONFIGURED),$(or $(MAKECMDGOALS),all)),)
 include build/config.mk
 endif
@@ -29,21 +32,25 @@ build/config.mk: configure contrib/config.mk.in
 	@touch $@
 
 sources = $(sort $(shell find $(1) -name '*.cpp' 2>/dev/null))
-objects = $(patsubst %.cpp,build/obj/%.o,$(1))
+objects = $(patsubst %.cpp,build/$(or $(2),obj)/%.o,$(1))
 
 LIBRARY := $(filter-out src/cli/main.cpp,$(call sources,src oci))
 GUEST := $(call sources,guest)
 PROGRAMS := $(call sources,test/programs)
 BENCH := $(filter-out %_test.cpp,$(call sources,test/bench))
-UNIT := $(filter-out $(PROGRAMS) $(BENCH),$(call sources,test)) test/bench/statistics.cpp guest/system.cpp
+FUZZERS := $(call sources,test/fuzz)
+TESTS := $(filter-out $(PROGRAMS) $(BENCH) $(FUZZERS),$(call sources,test))
+UNIT := $(TESTS) test/bench/statistics.cpp guest/system.cpp
 EVERYTHING := $(call sources,src oci guest test)
 
 LANGUAGE := -std=c++20 -Isrc -I. -DRUNCELL_VERSION='"$(VERSION)"'
 WARNINGS := -Wall -Wextra -Wconversion -Wno-sign-conversion -Wshadow -Wno-missing-field-initializers -Werror
-HARDENING := -fPIE -fstack-protector-strong -fstack-clash-protection -D_FORTIFY_SOURCE=2 -D_GLIBCXX_ASSERTIONS
-LINK = $(CXX) $(CXXFLAGS) $(LDFLAGS) -pthread -Wl,--gc-sections,-z,relro,-z,now
+HARDENING := -fPIE -fstack-protector-strong -fstack-clash-protection -fcf-protection -D_FORTIFY_SOURCE=2 -D_GLIBCXX_ASSERTIONS
+LINK = $(CXX) $(CXXFLAGS) $(LDFLAGS) -pthread -Wl,--gc-sections,-z,relro,-z,now,-z,noexecstack
+LIBRARIES := -l:libyajl_s.a -l:libseccomp.a -l:libcap.a -l:libxxhash.a
 # A container costs four starts of the program, so the loader is given the C library alone.
-STATIC_LIBRARIES := -static-libstdc++ -static-libgcc -l:libyajl_s.a -l:libseccomp.a -l:libcap.a -l:libxxhash.a
+STATIC_LIBRARIES := -static-libstdc++ -static-libgcc $(LIBRARIES)
+GTEST := -lgtest_main -lgmock -lgtest
 
 # g++ 12 reports overlaps inside std::string that cannot happen, hence -Wno-restrict.
 build/obj/%.o: %.cpp build/config.mk
@@ -52,11 +59,34 @@ build/obj/%.o: %.cpp build/config.mk
 	@$(CXX) $(LANGUAGE) $(WARNINGS) -Wno-restrict $(HARDENING) -ffunction-sections -fdata-sections \
 	    $(CPPFLAGS) $(CXXFLAGS) -MMD -MP -c -o $@ $<
 
-build/libruncell.a: $(call objects,$(LIBRARY))
+# The code is compiled twice more, by clang, for the sanitizers and the fuzzers.
+SANITIZING := clang++ -gline-tables-only -gdwarf-4 -D_GLIBCXX_ASSERTIONS -fpch-instantiate-templates -fno-sanitize-recover=all
+COMPILE.asan := $(SANITIZING) -fsanitize=address,undefined,fuzzer-no-link
+COMPILE.tsan := $(SANITIZING) -fsanitize=thread
+
+define sanitizing
+build/$(1)/source.h.gch: test/support/precompiled.h
+build/$(1)/tests.h.gch: test/support/precompiled_tests.h test/support/precompiled.h
+build/$(1)/source.h.gch build/$(1)/tests.h.gch: build/config.mk
+	@mkdir -p $$(@D)
+	@$(COMPILE.$(1)) $$(LANGUAGE) -x c++-header -o $$@ $$(firstword $$(filter %.h,$$^))
+
+$(call objects,$(TESTS),$(1)): build/$(1)/tests.h.gch
+$(call objects,$(filter-out $(TESTS),$(EVERYTHING)),$(1)): build/$(1)/source.h.gch
+build/$(1)/%.o: %.cpp
+	@mkdir -p $$(@D)
+	@echo "  CXX   $$< ($(1))"
+	@$(COMPILE.$(1)) $$(LANGUAGE) -include $$(basename $$(filter %.gch,$$^)) -MMD -MP -c -o $$@ $$<
+endef
+$(foreach way,asan tsan,$(eval $(call sanitizing,$(way))))
+-include $(foreach way,obj asan tsan,$(patsubst %.cpp,build/$(way)/%.d,$(EVERYTHING)))
+
+.SECONDEXPANSION:
+$(patsubst %,build/%/libruncell.a,obj asan tsan): build/%/libruncell.a: $$(call objects,$(LIBRARY),$$*)
 	@rm -f $@
 	@$(AR) qcs $@ $^
 
-build/runcell: build/obj/src/cli/main.o build/libruncell.a
+build/runcell: build/obj/src/cli/main.o build/obj/libruncell.a
 	@echo "  LINK  $@"
 	@$(LINK) -pie -o $@ $^ $(STATIC_LIBRARIES)
 
@@ -64,7 +94,7 @@ build/runcell-host:
 	@mkdir -p $(@D)
 	@ln -sf runcell $@
 
-build/guest/init: $(call objects,$(GUEST)) build/libruncell.a
+build/guest/init: $(call objects,$(GUEST)) build/obj/libruncell.a
 	@mkdir -p $(@D)
 	@echo "  LINK  $@"
 	@$(LINK) -static -s -o $@ $^ $(STATIC_LIBRARIES)
@@ -84,31 +114,40 @@ build/firmware/vmlinux-generic: firmware/generic.config $(KERNEL_INPUTS)
 generic-firmware: build/firmware/vmlinux-generic
 
 # build/test/unit holds every unit test; build/test/unit-FOLDER, those in test/FOLDER.
-build/test/unit: $(call objects,$(UNIT)) build/libruncell.a
+build/test/unit: $(call objects,$(UNIT)) build/obj/libruncell.a
 	@mkdir -p $(@D)
 	@echo "  LINK  $@"
-	@$(LINK) -o $@ $^ -lgtest_main -lgmock -lgtest $(STATIC_LIBRARIES)
+	@$(LINK) -o $@ $^ $(GTEST) $(STATIC_LIBRARIES)
 
-.SECONDEXPANSION:
-build/test/unit-%: $$(call objects,$$(call sources,test/$$* test/support)) build/libruncell.a
+build/test/unit-%: $$(call objects,$$(call sources,test/$$* test/support)) build/obj/libruncell.a
 	@mkdir -p $(@D)
-	@$(LINK) -o $@ $^ -lgtest_main -lgmock -lgtest $(STATIC_LIBRARIES)
+	@$(LINK) -o $@ $^ $(GTEST) $(STATIC_LIBRARIES)
 
-build/test/bench: $(call objects,$(BENCH)) build/libruncell.a
+build/test/bench: $(call objects,$(BENCH)) build/obj/libruncell.a
 	@mkdir -p $(@D)
 	@echo "  LINK  $@"
 	@$(LINK) -static -s -o $@ $^ $(STATIC_LIBRARIES)
 
 # Static, so that tests can copy them into any root.
-build/test/%: build/obj/test/programs/%.o build/libruncell.a
+build/test/%: build/obj/test/programs/%.o build/obj/libruncell.a
 	@mkdir -p $(@D)
 	@echo "  LINK  $@"
 	@$(LINK) -static -s -o $@ $^ $(STATIC_LIBRARIES)
 
 test-programs: build/test/unit build/test/bench $(patsubst test/programs/%.cpp,build/test/%,$(PROGRAMS))
 
+build/asan/unit build/tsan/unit: build/%/unit: $$(call objects,$(UNIT),$$*) build/%/libruncell.a
+	@echo "  LINK  $@"
+	@$(COMPILE.$*) -o $@ $^ $(GTEST) $(LIBRARIES)
+
+build/fuzz/%: build/asan/test/fuzz/%.o build/asan/libruncell.a
+	@mkdir -p $(@D)
+	@echo "  LINK  $@"
+	@$(COMPILE.asan) -fsanitize=fuzzer -o $@ $^ $(LIBRARIES)
+
 .SECONDARY: $(call objects,$(EVERYTHING))
--include $(patsubst %.cpp,build/obj/%.d,$(EVERYTHING))
+fuzzers: $(patsubst test/%.cpp,build/%,$(FUZZERS))
+sanitized: build/asan/unit build/tsan/unit fuzzers
 
 packages:
 	@contrib/install-packages build
@@ -120,8 +159,18 @@ demo:
 
 check:
 	@contrib/install-packages build run test
-	@$(MAKE) all test-programs
+	@$(MAKE) all test-programs sanitized
 	@test/run
+
+soak:
+	@contrib/install-packages build run test
+	@$(MAKE) all test-programs
+	@test/run --soak
+
+fuzz:
+	@contrib/install-packages build test
+	@$(MAKE) fuzzers
+	@test/run fuzz --seconds 600
 
 check-kubernetes:
 	@contrib/install-packages build run test
@@ -144,7 +193,7 @@ lint:
 	@$(MAKE) --keep-going $(patsubst %.cpp,build/tidy/%.ok,$(EVERYTHING))
 
 # The object stands for the headers that the file includes.
-build/tidy/%.ok: %.cpp build/obj/%.o .clang-tidy
+build/tidy/%.ok: %.cpp build/$$(if $$(findstring test/fuzz/,$$*),asan,obj)/%.o .clang-tidy
 	@mkdir -p $(@D)
 	@echo "  TIDY  $<"
 	@clang-tidy --quiet $< -- $(LANGUAGE) 2>/dev/null

@@ -52,3 +52,83 @@ status_line() { sed -n "s/^$2:\t//p" "/proc/$1/status"; }
     done
     same "$(status_line "$pid" Seccomp) $(status_line "$pid" NoNewPrivs) $(status_line "$pid" CapPrm)" "2 1 0000000000000000"
 }
+
+@test "QEMU has an empty root, its own namespaces, a user of its own, no capabilities and a filter" {
+    only_on software
+    workload 'sleep 600'
+    create "$ID"
+    qemu=$(pgrep --exact qemu-system-x86)
+    same "$(ls -A "/proc/$qemu/root/")" ""
+    for kind in mnt pid net ipc uts; do
+        [[ $(readlink "/proc/$qemu/ns/$kind") != "$(readlink "/proc/self/ns/$kind")" ]]
+    done
+    for task in "/proc/$qemu"/task/*; do
+        task=${task#/proc/}
+        same "$(status_line "$task" Seccomp) $(status_line "$task" NoNewPrivs)" "2 1"
+        same "$(status_line "$task" CapPrm) $(status_line "$task" CapBnd)" "0000000000000000 0000000000000000"
+        [[ $(status_line "$task" Uid) == 65533* ]]
+    done
+}
+
+@test "a template's builder is confined while its guest boots" {
+    only_on kvm
+    workload true
+    "${RUNCELL[@]}" --cache "$BUNDLE/cache" run "$ID" </dev/null &>/dev/null 3>&- &
+    runs_its_guest() { builder=$(pgrep --exact runcell-builder) && (($(status_line "$builder" Threads) > 1)) && kill -STOP "$builder"; }
+    eventually runs_its_guest
+    same "$(ls -A "/proc/$builder/root/")" ""
+    [[ $(readlink "/proc/$builder/ns/net") != "$(readlink /proc/self/ns/net)" ]]
+    same "$(status_line "$builder" Seccomp) $(status_line "$builder" NoNewPrivs) $(status_line "$builder" CapPrm)" "2 1 0000000000000000"
+    kill -CONT "$builder"
+    wait $!
+}
+
+# threads_of NAME: less the kernel's own workers for KVM.
+threads_of() { ps -L --no-headers --format tid,comm "$(pgrep --exact "$1")" | awk '$2 !~ /^kvm-/ { print $1 }'; }
+
+@test "a forbidden call kills, from each thread of the monitor and from each other process, and the container stops" {
+    only_in_vm
+    workload 'echo ready; sleep 600'
+    victims=(runcell-monitor:1 runcell-monitor:2 runcell-standin:1 runcell-network:1)
+    if [[ $WAY == kvm ]]; then victims+=(runcell-monitor:3); else victims+=(qemu-system-x86:1); fi
+    for victim in "${victims[@]}"; do
+        echo "$victim"
+        launch "$ID"
+        eventually has_printed ready
+        same "$("$FIXTURES/bin/force-call" "$(threads_of "${victim%:*}" | sed -n "${victim#*:}p")")" killed
+        eventually has_status stopped
+        runcell delete "$ID"
+        nothing_is_left
+    done
+    sleep 600 3>&- &
+    eventually test "/proc/$!/exe" -ef "$(command -v sleep)"
+    same "$("$FIXTURES/bin/force-call" $!)" survived
+    kill $! || true
+}
+
+@test "the program is built with the usual hardening" {
+    only_on host
+    run -0 readelf --wide --program-headers --dynamic --dyn-syms "$PROGRAM"
+    for mark in "Flags: NOW PIE" GNU_RELRO __stack_chk_fail _chk@; do contains "$output" "$mark"; done
+    contains "$(grep GNU_STACK <<<"$output")" " RW "
+}
+
+@test "a guest that floods the host grows neither its descriptors, threads, memory nor log" {
+    only_in_vm
+    add_program hostile
+    workload 'sleep 600' "$(with_capabilities SYSLOG)"' | .linux.devices = [{path: "/dev/kmsg", type: "c", major: 1, minor: 11}]
+        | .linux.resources.devices += [{allow: true, type: "c", major: 1, minor: 11, access: "rw"}]'
+    runcell --log log run --detach "$ID" </dev/null &>"$ID.out"
+    monitor=$(pgrep --exact runcell-monitor)
+    memory_kib() { status_line "$monitor" RssAnon | tr -dc 0-9; }
+    descriptors() { find "/proc/$monitor/fd" | wc -l; }
+    runcell exec "$ID" hostile flood 5
+    memory=$(memory_kib) held=$(descriptors) logged=$(wc -c <log)
+
+    runcell exec "$ID" hostile flood "$([[ $WAY == kvm ]] && echo 20 || echo 200)"
+    holds_no_more() { (($(descriptors) <= held + 8)); }
+    eventually holds_no_more
+    (($(threads_of runcell-monitor | wc -l) <= 7))
+    same "$(wc -c <log)" "$logged"
+    [[ $WAY == kvm ]] || (($(memory_kib) < memory + 512)) # On kvm this counts the guest's own.
+}

@@ -35,7 +35,15 @@ public:
     };
 
     explicit RingDriver(std::uint64_t features = virtio::feature::rings, std::uint16_t first_index = 0)
-        : features_(features), offered_(first_index), collected_(first_index) {
+        : features_(features) {
+        reset(first_index);
+    }
+
+    // Empties both rings.
+    void reset(std::uint16_t first_index = 0) {
+        offered_ = collected_ = first_index;
+        faults.clear();
+        store(available_event, std::uint16_t{0});
         for (const std::uint64_t index : {available + 2, used + 2, used_event}) store(index, first_index);
         restart({size, descriptors, available, used, first_index, first_index});
     }
@@ -95,8 +103,8 @@ private:
     std::vector<std::byte> ram_{ram_size};
     const virtio::GuestMemory memory_{{{0, ram_}}};
     const std::uint64_t features_;
-    std::uint16_t offered_;
-    std::uint16_t collected_;
+    std::uint16_t offered_ = 0;
+    std::uint16_t collected_ = 0;
     std::unique_ptr<virtio::Queue> queue_;
 };
 

@@ -1,0 +1,40 @@
+// A bundle's config, through the parser and all that is worked out from it without touching the host.
+#include "executor/vm/host_side.h"
+#include "executor/vm/sizing.h"
+#include "oci/spec.h"
+#include "protocol/division.h"
+#include "runtime/settings.h"
+#include "test/fuzz/fuzzer.h"
+
+namespace runcell::fuzz {
+
+void run(Input& input) {
+    using namespace executor::vm;
+    Json document;
+    if (!accepts([&] { document = Json::parse(input.ConsumeRemainingBytesAsString()); })) return;
+    const std::string stored = document.dump();
+    require(Json::parse(stored).dump() == stored, "a stored config reads back the same");
+
+    accepts([&] {
+        runtime::Settings settings;
+        runtime::apply_settings(settings, Field(document));
+    });
+    accepts([&] {
+        const oci::Spec spec = oci::parse_spec(document, "/bundle");
+        for (const oci::Mount& mount : spec.mounts) {
+            require(mount.destination.starts_with('/') &&
+                        (mount.destination + '/').find("/../") == std::string::npos,
+                    "a mount's destination is absolute and clean");
+        }
+        protocol::guest_spec(spec, "/root");
+        host_side_spec(spec);
+        const VmSettings bounds;
+        const VmSize size = size_for(spec, bounds);
+        require(size.memory_mib <= bounds.max_memory_mib && size.cpus >= 1 && size.cpus <= bounds.max_cpus,
+                "a VM's size is within bounds");
+        host_resources(spec.resources, size, Accelerator::kvm);
+        check_fits(spec.resources, size, std::nullopt);
+    });
+}
+
+}  // namespace runcell::fuzz

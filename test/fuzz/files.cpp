@@ -1,0 +1,143 @@
+// A guest's kernel that sends any FUSE requests for a container that is an ordinary user. Beside the
+// export lies a secret, and symlinks inside lead to it.
+#include <linux/fuse.h>
+#include <sched.h>
+#include <sys/mount.h>
+#include <sys/xattr.h>
+#include <unistd.h>
+
+#include <csignal>
+#include <filesystem>
+
+#include "base/file.h"
+#include "fs/fuse_server.h"
+#include "fs/passthrough.h"
+#include "test/fuzz/fuzzer.h"
+
+namespace runcell::fuzz {
+namespace {
+
+constexpr std::uint32_t user = 1000;
+
+// Small, so that no request can fill a disk. The server needs its working folder, so paths are absolute.
+std::string mount_arena() {
+    std::string arena = std::filesystem::temp_directory_path();
+    check(::unshare(CLONE_NEWNS), "make a mount namespace");
+    check(::mount(nullptr, "/", nullptr, MS_REC | MS_PRIVATE, nullptr), "make mounts private");
+    check(::mount("arena", arena.c_str(), "tmpfs", 0, "size=4m,nr_inodes=1k"), "mount", arena);
+    check(::chdir("/proc/self/fd"), "enter /proc/self/fd");
+    std::signal(SIGXFSZ, SIG_IGN);
+    ::umask(0);
+    return arena;
+}
+
+void fill(const Fd& arena, const std::string& secret) {
+    const int top = arena.get();
+    for (const char* folder : {"tree", "tree/d"}) check(::mkdirat(top, folder, 0777), "make", folder);
+    write_all(open_file("secret", O_WRONLY | O_CREAT | O_TRUNC, 0666, top).get(), secret);
+    write_all(open_file("tree/f", O_WRONLY | O_CREAT, 0666, top).get(), "roots");
+    check(::symlinkat("../secret", top, "tree/s"), "link");
+    check(::symlinkat("..", top, "tree/u"), "link");
+    check(::mkfifoat(top, "tree/p", 0666), "make a FIFO");
+}
+
+void append(std::string& message, const auto& value) {
+    message.append(reinterpret_cast<const char*>(&value), sizeof value);
+}
+
+// Numbers and then names, as nearly every request has.
+std::string any_body(Input& input) {
+    std::string body;
+    for (int words = input.ConsumeIntegralInRange(0, 22); words > 0; --words) {
+        const auto usual = input.PickValueInArray<std::uint32_t>(
+            {0, 0, 0, 0, 1, 2, 3, 4, 8, 0x20, O_TRUNC | O_RDWR, user, 4096, S_IFCHR | 0666, S_IFREG | 06777,
+             INT32_MAX, UINT32_MAX});
+        append(body, usual ^ mostly_below<std::uint32_t>(input, 1));
+    }
+    for (int names = input.ConsumeIntegralInRange(0, 2); names > 0; --names) {
+        body += input.PickValueInArray<const char*>({"d", "f", "s", "u", "p", "n", "secret", "..",
+                                                     "../secret", "tree", "user.a", "trusted.a",
+                                                     "security.capability", "system.posix_acl_access"});
+        body += '\0';
+    }
+    return body + input.ConsumeBytesAsString(mostly_below<std::uint8_t>(input, 1));
+}
+
+std::string send(fs::FuseServer& server, fuse_in_header header, const std::string& body,
+                 std::size_t room = 8192) {
+    header.len ^= static_cast<std::uint32_t>(sizeof header + body.size());
+    std::string request, reply(room, '\0');
+    append(request, header);
+    request += body;
+    const iovec in[] = {{request.data(), 7}, {request.data() + 7, request.size() - 7}};
+    const iovec out[] = {{reply.data(), room / 3}, {reply.data() + room / 3, room - room / 3}};
+    fs::FuseServer::is_slow(in);
+    require(server.serve(in, out) <= room, "a reply fits its room");
+    return reply;
+}
+
+// So that small node ids and handles mean something from the start.
+void mount_and_open(fs::FuseServer& server) {
+    std::string init, open;
+    append(init, fuse_init_in{FUSE_KERNEL_VERSION, FUSE_KERNEL_MINOR_VERSION, 0, UINT32_MAX});
+    append(open, fuse_open_in{O_RDWR});
+    send(server, {.opcode = FUSE_INIT}, init);
+    send(server, {.opcode = FUSE_LOOKUP, .nodeid = FUSE_ROOT_ID}, {"tree", 5});
+    for (const char* name : {"f", "d", "s", "u", "p"})
+        send(server, {.opcode = FUSE_LOOKUP, .nodeid = 2}, {name, 2});
+    send(server, {.opcode = FUSE_OPEN, .nodeid = 3}, open);
+    send(server, {.opcode = FUSE_OPENDIR, .nodeid = 2}, open);
+}
+
+void require_no_privilege(const std::string& tree) {
+    for (const auto& entry : std::filesystem::recursive_directory_iterator(tree)) {
+        struct stat status {};
+        check(::lstat(entry.path().c_str(), &status), "examine a file");
+        require(!(S_ISCHR(status.st_mode) && status.st_rdev != 0) && !S_ISBLK(status.st_mode),
+                "no device is made");
+        require((status.st_mode & S_ISUID) == 0 || status.st_uid == user,
+                "no file is setuid to another user");
+        require((status.st_mode & S_ISGID) == 0 || status.st_gid == user,
+                "no file is setgid to another group");
+        for (const char* name : {"trusted.a", "security.capability"})
+            require(::lgetxattr(entry.path().c_str(), name, nullptr, 0) < 0,
+                    "no privileged attribute is set");
+    }
+}
+
+}  // namespace
+
+void run(Input& input) {
+    static const std::string path = mount_arena();
+    static const std::string secret = format("the secret of {}", path);
+    const Fd arena = open_folder(path);
+    fill(arena, secret);
+    const Fd sentinel = open_file("secret", O_PATH, 0, arena.get());
+    const struct stat before = status_of(sentinel);
+    {
+        fs::Passthrough files(open_folder("/proc/self/fd"), 24, 8);
+        files.add_export("tree", open_file("tree", O_PATH, 0, arena.get()), {{user}, {user}},
+                         input.PickValueInArray({fs::Passthrough::Coherence::within_a_second,
+                                                 fs::Passthrough::Coherence::at_once}));
+        fs::FuseServer server(files);
+        mount_and_open(server);
+        while (input.remaining_bytes() > 0) {
+            const fuse_in_header header{.len = mostly_below<std::uint32_t>(input, 1),
+                                        .opcode = mostly_below<std::uint32_t>(input, 54),
+                                        .nodeid = mostly_below<std::uint64_t>(input, 12),
+                                        .uid = input.ConsumeBool() ? 0 : user,
+                                        .gid = input.ConsumeBool() ? 0 : user};
+            const std::string reply =
+                send(server, header, any_body(input), 8192 >> mostly_below<std::uint8_t>(input, 1) % 14);
+            require(reply.find(secret) == std::string::npos, "the secret is not read");
+        }
+    }
+    const struct stat after = status_of(sentinel);
+    require(after.st_mode == before.st_mode && after.st_nlink == 1 && after.st_uid == before.st_uid &&
+                read_file("secret", arena.get()) == secret && list_folder(arena).size() == 2,
+            "nothing outside the export changes");
+    require_no_privilege(path + "/tree");
+    std::filesystem::remove_all(path + "/tree");
+}
+
+}  // namespace runcell::fuzz

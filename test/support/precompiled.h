@@ -1,0 +1,13 @@
+// Headers that nearly every file includes, compiled once for the sanitizers.
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <chrono>
+#include <functional>
+#include <map>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <variant>
+#include <vector>
