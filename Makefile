@@ -47,7 +47,7 @@ LANGUAGE := -std=c++20 -Isrc -I. -DRUNCELL_VERSION='"$(VERSION)"'
 WARNINGS := -Wall -Wextra -Wconversion -Wno-sign-conversion -Wshadow -Wno-missing-field-initializers -Werror
 HARDENING := -fPIE -fstack-protector-strong -fstack-clash-protection -fcf-protection -D_FORTIFY_SOURCE=2 -D_GLIBCXX_ASSERTIONS
 LINK = $(CXX) $(CXXFLAGS) $(LDFLAGS) -pthread -Wl,--gc-sections,-z,relro,-z,now,-z,noexecstack
-LIBRARIES := -l:libyajl_s.a -l:libseccomp.a -l:libcap.a -l:libxxhash.a
+LIBRARIES := -l:libyajl_s.a -l:libseccomp.a -l:libcap.a -l:libxxhash.a -l:libmd.a -l:libfuse3.a
 # A container costs four starts of the program, so the loader is given the C library alone.
 STATIC_LIBRARIES := -static-libstdc++ -static-libgcc $(LIBRARIES)
 GTEST := -lgtest_main -lgmock -lgtest

@@ -19,6 +19,8 @@ RUNCELL_HEADER([seccomp.h], [libseccomp-dev])
 RUNCELL_HEADER([sys/capability.h], [libcap-dev])
 RUNCELL_HEADER([xxhash.h], [libxxhash-dev])
 RUNCELL_HEADER([systemd/sd-bus.h], [libsystemd-dev])
+RUNCELL_HEADER([sha2.h], [libmd-dev])
+RUNCELL_HEADER([fuse3/fuse_opt.h], [libfuse3-dev])
 RUNCELL_PROGRAM([CPIO], [cpio], [cpio])
 
 AC_ARG_WITH([linux],

@@ -93,21 +93,11 @@ void Links::update(Copy& copy, const Link& link) const {
 }
 
 void Links::send(const NetworkEntry& entry, bool adding) const {
-    Request request{entry.type, NLM_F_CREATE | NLM_F_EXCL, entry.body, std::string(describe(entry))};
-    if (entry.link != 0) {
-        const auto copy = copies_.find(entry.link);
-        if (copy == copies_.end() && entry.link != net::loopback_index)
-            throw SystemError(ENODEV, request.action);
-        const int index = copy == copies_.end() ? net::loopback_index : copy->second.index;
-        static_assert(offsetof(ifaddrmsg, ifa_index) == offsetof(ndmsg, ndm_ifindex));
-        if (entry.type == RTM_NEWROUTE) {
-            request.body += number(RTA_OIF, index);
-        } else {
-            request.body.replace(offsetof(ifaddrmsg, ifa_index), sizeof index, bytes_of(index));
-        }
-    }
-    if (entry.type == RTM_NEWROUTE)
-        request.flags = NLM_F_CREATE | NLM_F_APPEND;  // Two networks, two defaults.
+    const auto copy = copies_.find(entry.link);
+    if (copy == copies_.end() && entry.link != 0 && entry.link != net::loopback_index)
+        throw SystemError(ENODEV, describe(entry));
+    Request request = net::request_for(entry, copy == copies_.end() ? entry.link : copy->second.index,
+                                       std::string(describe(entry)));
     if (!adding) {
         ++request.type;  // Each RTM_DEL follows its RTM_NEW.
         request.flags = 0;

@@ -27,6 +27,7 @@ void use_shared_mounts(const protocol::CreateContainer& request, oci::Spec& spec
         // Entering it mounts it. Each mount namespace that did so for itself would get a file system of its
         // own.
         container::Root(open_file(root, O_PATH | O_DIRECTORY)).open(folder.path + "/.");
+        if (folder.destination == "/") spec.root = root;
         redirect_bind(spec, folder.destination, root, folder.path);
     }
     if (request.shared_memory) redirect_bind(spec, "/dev/shm", tmpfs_for(*request.shared_memory), "/");

@@ -63,6 +63,8 @@ void apply_option(Mount& mount, std::string_view option) {
         mount.recursive = mount.recursive || option == "rbind";
     } else if (option == "idmap" || option == "ridmap") {
         mount.id_map = option == "idmap" ? Mount::IdMap::top : Mount::IdMap::recursive;
+    } else if (option == "staged") {
+        mount.staged = true;
     } else if (option == "tmpcopyup") {
         mount.copy_up = true;
     } else if (option != "defaults" && !option.empty()) {
@@ -106,6 +108,8 @@ Mount parse_mount(const Field& mount, const std::string& bundle) {
         if (parsed.type.empty() && !remount) mount["type"].reject("is missing, and no option says bind");
         if (parsed.id_map != Mount::IdMap::none) mount.reject("only a bind mount can be id-mapped");
     }
+    if (parsed.staged && (parsed.kind != Mount::Kind::bind || remount || parsed.id_map != Mount::IdMap::none))
+        mount["options"].reject("staged is for a bind mount that is neither id-mapped nor a remount");
     if (parsed.copy_up && parsed.type != "tmpfs") mount["options"].reject("tmpcopyup is for tmpfs alone");
     return parsed;
 }
@@ -119,7 +123,7 @@ unsigned long parse_propagation(const Field& name) {
 }
 
 std::vector<std::string> mount_option_names() {
-    std::vector<std::string> names = {"bind", "rbind", "idmap", "ridmap", "tmpcopyup", "defaults"};
+    std::vector<std::string> names = {"bind", "rbind", "idmap", "ridmap", "tmpcopyup", "staged", "defaults"};
     for (const FlagOption& known : flag_options) {
         for (const std::string_view name : {known.on, known.off}) {
             if (!name.empty()) names.emplace_back(name);

@@ -45,6 +45,7 @@ struct Mount {
     std::vector<unsigned long> propagation;  // Applied in order.
     std::string data;                        // The options that are the file system's own.
     bool copy_up = false;
+    bool staged = false;  // A bind whose source is only read: changes go to a stage.
     IdMap id_map = IdMap::none;
     IdMappings id_mappings;  // Empty for the container's own.
 };

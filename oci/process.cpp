@@ -152,6 +152,7 @@ Process parse_process(const Field& process) {
     if (process["oomScoreAdj"]) parsed.oom_score_adj = in_range(process["oomScoreAdj"], -1000, 1000);
     if (process["scheduler"]) parsed.scheduler = parse_scheduler(process["scheduler"]);
     if (process["ioPriority"]) parsed.io_priority = parse_io_priority(process["ioPriority"]);
+    parsed.with_init = process["runcellInit"].or_else<bool>();
     return parsed;
 }
 

@@ -63,6 +63,7 @@ struct Process {
     std::optional<Scheduler> scheduler;
     std::optional<IoPriority> io_priority;
     std::vector<unsigned> initial_cpus, final_cpus;  // execCPUAffinity: before and after joining the cgroup.
+    bool with_init = false;                          // runcellInit, our own: the command is not pid 1.
 };
 
 Process parse_process(const Field& process);

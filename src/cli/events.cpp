@@ -3,6 +3,7 @@
 #include <cstdlib>
 
 #include "cli/command.h"
+#include "cli/duration.h"
 #include "runtime/container.h"
 
 namespace runcell::cli {
@@ -13,25 +14,6 @@ using namespace std::chrono;
 constexpr Flag flags[] = {
     {"interval", "", "DURATION", "the time between statistics, such as 100ms or 1m30s (default 5s)"},
     {"stats", "", "", "show the statistics once, and exit"}};
-
-nanoseconds parse_duration(const std::string& text) {
-    constexpr Named<double> units[] = {{"ns", 1},  {"us", 1e3}, {"µs", 1e3},  {"ms", 1e6},
-                                       {"s", 1e9}, {"m", 60e9}, {"h", 3600e9}};
-    double total = 0;
-    for (std::string_view rest = text; !rest.empty();) {
-        double count = 0;
-        const auto [stop, error] = std::from_chars(rest.begin(), rest.end(), count, std::chars_format::fixed);
-        rest.remove_prefix(stop - rest.begin());
-        const auto* unit =
-            std::ranges::find_if(units, [&](const auto& known) { return rest.starts_with(known.name); });
-        if (error != std::errc{} || unit == std::end(units))
-            fail("--interval: expected a duration such as 5s");
-        rest.remove_prefix(unit->name.size());
-        total += count * unit->value;
-    }
-    if (!(total >= 1)) fail("--interval: duration interval must be greater than 0");
-    return nanoseconds(static_cast<std::int64_t>(std::min(total, 1e18)));
-}
 
 void emit(std::string_view type, const std::string& id, Json data = {}) {
     Json event = Json::object({{"type", type}, {"id", id}});
@@ -61,7 +43,7 @@ void follow(runtime::Container& container, nanoseconds interval) {
 }
 
 int events(const Invocation& call) {
-    const nanoseconds interval = parse_duration(call.arguments.value("interval", "5s"));
+    const nanoseconds interval = read_duration(call.arguments, "interval").value_or(5s);
     runtime::Container container(call.settings, call.id());
     if (call.arguments.on("stats")) {
         container.running_process();

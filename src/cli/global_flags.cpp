@@ -24,9 +24,9 @@ runtime::Settings read_settings(const Arguments& globals, std::string_view progr
     }
     if (file_name(program) == "runcell-host") settings.executor = runtime::ExecutorKind::host;
 
-    for (const std::string name : {"executor", "accel", "boot", "cache"}) {
+    for (const std::string name : {"executor", "accel", "boot", "cache", "records"}) {
         if (!globals.given(name)) continue;
-        const Json value = name == "cache" ? globals.path(name) : globals.value(name);
+        const Json value = name == "cache" || name == "records" ? globals.path(name) : globals.value(name);
         runtime::apply_setting(settings, name, Field(value, "--" + name));
     }
     if (globals.given("root")) settings.root = globals.path("root");

@@ -12,6 +12,8 @@ inline constexpr Flag global_flags[] = {
     {"boot", "", "auto|cold", "resume VMs from a template, or boot each afresh"},
     {"config", "", "FILE", "the configuration file (default /etc/runcell/config.json)"},
     {"cache", "", "DIR", "where templates are kept (default /var/cache/runcell)"},
+    {"records", "", "DIR",
+     "record every run, and keep records and stages here (default /var/lib/runcell/records)"},
     {"log", "", "FILE", "append the log to this file"},
     {"log-format", "", "text|json", "the format of the log"},
     {"debug", "", "", "log more"},

@@ -2,6 +2,7 @@
 
 #include <cstdlib>
 
+#include "cli/duration.h"
 #include "executor/host/sealed_program.h"
 
 namespace runcell::cli {
@@ -36,7 +37,8 @@ runtime::CreateOptions prepare_to_create(const Invocation& call, bool detach) {
         .bundle = arguments.value("bundle").empty() ? "." : arguments.value("bundle"),
         .handover = read_handover(arguments, detach),
         .no_pivot = arguments.on("no-pivot"),
-        .new_keyring = !arguments.on("no-new-keyring")};
+        .new_keyring = !arguments.on("no-new-keyring"),
+        .timeout = read_duration(arguments, "timeout")};
     pass_activated_sockets(options);
     return options;
 }

@@ -19,6 +19,8 @@ inline constexpr Flag no_pivot_flag{"no-pivot", "", "",
                                     "do without pivot_root, on a host that runs from a ramdisk"};
 inline constexpr Flag no_new_keyring_flag{"no-new-keyring", "", "",
                                           "make no session keyring for the container"};
+inline constexpr Flag timeout_flag{"timeout", "", "DURATION",
+                                   "end the container, with status 124, after this long: 90, 1m30s"};
 inline constexpr Flag preserve_fds_flag{"preserve-fds", "", "N", "pass N further descriptors, from 3 up"};
 
 runtime::Handover read_handover(const Arguments& arguments, bool detach);

@@ -14,7 +14,8 @@ constexpr Flag flags[] = {
     {"no-subreaper", "", "", "do not adopt orphaned processes, which runcell never does"},
     no_pivot_flag,
     no_new_keyring_flag,
-    preserve_fds_flag};
+    preserve_fds_flag,
+    timeout_flag};
 
 int run(const Invocation& call) {
     const runtime::CreateOptions options = prepare_to_create(call, call.arguments.on("detach"));

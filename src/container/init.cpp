@@ -52,6 +52,7 @@ Root assemble(const oci::Spec& spec, const Cgroup& cgroup, const InitOptions& op
 
     const auto clone_source = [&](std::size_t index) {
         const oci::Mount& mount = spec.mounts[index];
+        if (mount.staged && options.staged_mount) return options.staged_mount(mount);
         if (mount.id_map != oci::Mount::IdMap::none) return ask_parent(parent, OpenSource{index});
         if (own_users) return clone_mount(ask_parent(parent, OpenSource{index}), mount.recursive);
         if (rooted_sources[index]) return clone_mount(rooted_sources[index], mount.recursive);

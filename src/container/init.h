@@ -20,6 +20,8 @@ namespace runcell::container {
 struct InitOptions {
     bool no_pivot = false;
     bool populate_dev = true;
+    std::function<Fd(const oci::Mount&)>
+        staged_mount;  // Gives the detached mount that serves it, on the host.
 };
 
 // `proc` is the runtime's own /proc, which nothing in the container can have replaced.

@@ -104,7 +104,10 @@ Root prepare_root(const oci::Spec& spec, const Fd& folder) {
 
     // Otherwise the bind below would appear on the host, and pivot_root would be refused.
     if (shared) change_propagation(mount_containing(folder), MS_SLAVE);
-    return Root(bind_onto_itself(folder));
+    Root root(bind_onto_itself(folder));
+    if (shared)
+        change_propagation(root.folder(), MS_PRIVATE);  // As in runc, it starts a peer group of its own.
+    return root;
 }
 
 void enter_root(const oci::Spec& spec, const Root& root, bool no_pivot) {

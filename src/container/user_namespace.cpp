@@ -50,6 +50,16 @@ void become_namespace_root() {
     }
 }
 
+void become_own_root() {
+    const uid_t uid = ::geteuid();
+    const gid_t gid = ::getegid();
+    if (uid == 0) return;
+    check(::unshare(CLONE_NEWUSER), "make a user namespace, which this system may forbid to ordinary users");
+    write_setting("/proc/self/setgroups", "deny");
+    write_setting("/proc/self/uid_map", format("0 {} 1", uid));
+    write_setting("/proc/self/gid_map", format("0 {} 1", gid));
+}
+
 Fd make_user_namespace(const oci::IdMappings& mappings) {
     Child holder = spawn({CLONE_NEWUSER}, [](Channel& parent) {
         parent.receive_unless_closed<Done>();

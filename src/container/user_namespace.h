@@ -12,6 +12,9 @@ void write_id_mappings(pid_t pid, const oci::IdMappings& mappings);
 
 void become_namespace_root();
 
+// For an ordinary user: makes this process root of a new namespace that has only that user's own ids.
+void become_own_root();
+
 // A user namespace with no process in it, for an id-mapped mount.
 Fd make_user_namespace(const oci::IdMappings& mappings);
 

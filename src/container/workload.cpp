@@ -18,6 +18,7 @@
 #include "container/hooks.h"
 #include "container/identity.h"
 #include "container/mount_calls.h"
+#include "container/reaper.h"
 #include "container/scheduling.h"
 #include "container/terminal.h"
 
@@ -135,14 +136,18 @@ int become_workload(const Workload& workload, Channel& parent, Fd proc) {
     }
     // These hooks are programs of the image's, so they get no more than the workload does.
     run_hooks(hooks, start->state, [&] { confine(workload, parent); });
-    confine(workload, parent);
-    try {
-        execute(executable, process.args, environment);
-    } catch (const SystemError& error) {
-        // A missing interpreter, say. The container has started by now, so the failure is its own.
-        write_all(STDERR_FILENO, printable(error.what()) + '\n');
-        return 1;
-    }
+    const auto run_command = [&]() -> int {
+        confine(workload, parent);
+        try {
+            execute(executable, process.args, environment);
+        } catch (const SystemError& error) {
+            // A missing interpreter, say. The container has started by now, so the failure is its own.
+            write_all(STDERR_FILENO, printable(error.what()) + '\n');
+            return 1;
+        }
+    };
+    if (process.with_init && ::getpid() == 1) run_below_reaper(parent, run_command);
+    return run_command();
 }
 
 }  // namespace runcell::container

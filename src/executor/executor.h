@@ -8,6 +8,8 @@
 #include "base/process.h"
 #include "container/cgroup/cgroup.h"
 #include "container/seccomp_filter.h"
+#include "fs/layers.h"
+#include "net/policy.h"
 #include "oci/spec.h"
 
 namespace runcell::executor {
@@ -28,11 +30,19 @@ struct Launch {
     std::vector<std::string> cgroups;  // For an exec, as Cgroup::below takes them.
 };
 
+// What serves a staged mount or, if its destination is "/", the root.
+struct Stage {
+    std::string destination;
+    fs::StageFolders folders;
+};
+
 struct Creation {
     const Json& config;
     bool no_pivot = false;
     const Fd& start_listener;
     const Fd& exit_file;
+    std::vector<Stage>& stages;
+    const std::optional<net::Policy>& policy;
 
     // Told of the container's process, and of each other that lasts as long, as soon as it exists.
     std::function<void(const Process&)> on_first_process, on_helper;

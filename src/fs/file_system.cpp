@@ -1,11 +1,20 @@
 #include "fs/file_system.h"
 
+#include "base/clock.h"
 #include "base/error.h"
 
 namespace runcell::fs {
 
 void refuse(int error) {
     throw SystemError(error, "serve a file request");
+}
+
+Opened::Cache keep_if_unchanged(std::int64_t changed, std::int64_t& cached_version) {
+    // Two changes within one tick of the host's clock may leave the same ctime.
+    constexpr std::chrono::nanoseconds clock_tick = std::chrono::milliseconds(20);
+    const bool unchanged = cached_version == changed;
+    cached_version = changed < (wall_time() - clock_tick).count() ? changed : -1;
+    return unchanged ? Opened::Cache::keep : Opened::Cache::refill;
 }
 
 Name::Name(std::string text) : text_(std::move(text)) {

@@ -80,6 +80,10 @@ struct Opened {
     bool wants_flush = false;
 };
 
+// Of a file whose ctime is `changed`. The client itself notices a new size or mtime; this also catches a
+// change that kept both.
+Opened::Cache keep_if_unchanged(std::int64_t changed, std::int64_t& cached_version);
+
 struct Created {
     Entry entry;
     Opened opened;

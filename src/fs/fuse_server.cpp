@@ -15,7 +15,7 @@ namespace runcell::fs {
 class FuseServer::Exchange {
 public:
     Exchange(FuseServer& server, Buffers request, Buffers reply)
-        : server_(server), files_(server.files_), in_(request), out_(reply) {}
+        : server_(server), in_(request), out_(reply) {}
 
     std::size_t run() {
         if (in_.remaining() < sizeof header_) return 0;
@@ -40,6 +40,7 @@ private:
         if (header_.len < sizeof header_ || header_.total_extlen != 0) refuse(EINVAL);
         in_.limit_to(header_.len - sizeof header_);
         if (!server_.mounted_ && header_.opcode != FUSE_INIT) refuse(EIO);
+        choose_files(header_.opcode == FUSE_BATCH_FORGET ? 0 : header_.nodeid);
         dispatch();
     } catch (const SystemError& failure) {
         // ENOSYS would make the guest give the operation up for good, on every mount.
@@ -53,33 +54,33 @@ private:
         switch (header_.opcode) {
         case FUSE_INIT:            return init();
         case FUSE_DESTROY:         return server_.unmount();
-        case FUSE_LOOKUP:          return answer(files_.lookup(node(), Name(text())));
-        case FUSE_FORGET:          return files_.forget(node(), in_.take<fuse_forget_in>().nlookup);
+        case FUSE_LOOKUP:          return lookup();
+        case FUSE_FORGET:          return files_->forget(node(), in_.take<fuse_forget_in>().nlookup);
         case FUSE_BATCH_FORGET:    return forget_batch();
-        case FUSE_READLINK:        return answer_bytes(files_.read_link(node()));
-        case FUSE_STATFS:          return answer(files_.usage(node()));
+        case FUSE_READLINK:        return answer_bytes(files_->read_link(node()));
+        case FUSE_STATFS:          return answer(files_->usage(node()));
         case FUSE_MKNOD:           return make_node();
         case FUSE_MKDIR:           return make_folder();
         case FUSE_SYMLINK:         return make_symlink();
         case FUSE_LINK:            return link();
-        case FUSE_UNLINK:          return files_.remove(node(), Name(text()), false);
-        case FUSE_RMDIR:           return files_.remove(node(), Name(text()), true);
+        case FUSE_UNLINK:          return files_->remove(node(), Name(text()), false);
+        case FUSE_RMDIR:           return files_->remove(node(), Name(text()), true);
         case FUSE_RENAME:          return rename({.newdir = in_.take<fuse_rename_in>().newdir});
         case FUSE_RENAME2:         return rename(in_.take<fuse_rename2_in>());
-        case FUSE_GETATTR:         return answer(files_.attributes(node()));
-        case abi::statx_opcode:    return out_.put(to_statx_wire(files_.attributes(node())));
-        case FUSE_SETATTR:         return answer(files_.change(node(), from_wire(in_.take<fuse_setattr_in>())));
+        case FUSE_GETATTR:         return answer(files_->attributes(node()));
+        case abi::statx_opcode:    return out_.put(to_statx_wire(files_->attributes(node())));
+        case FUSE_SETATTR:         return answer(files_->change(node(), from_wire(in_.take<fuse_setattr_in>())));
         case FUSE_GETXATTR:        return get_xattr();
         case FUSE_LISTXATTR:       return list_xattrs();
         case FUSE_SETXATTR:        return set_xattr();
-        case FUSE_REMOVEXATTR:     return files_.remove_xattr(node(), text());
+        case FUSE_REMOVEXATTR:     return files_->remove_xattr(node(), text());
         case FUSE_CREATE:
         case FUSE_TMPFILE:         return create();
         case FUSE_OPEN:            return open();
-        case FUSE_OPENDIR:         return answer(files_.open_folder(node()));
+        case FUSE_OPENDIR:         return answer(files_->open_folder(node()));
         case FUSE_FLUSH:           return flush();
         case FUSE_RELEASE:
-        case FUSE_RELEASEDIR:      return files_.release(Handle{in_.take<fuse_release_in>().fh});
+        case FUSE_RELEASEDIR:      return files_->release(Handle{in_.take<fuse_release_in>().fh});
         case FUSE_READDIR:         return list(false);
         case FUSE_READDIRPLUS:     return list(true);
         case FUSE_READ:            return read();
@@ -89,7 +90,7 @@ private:
         case FUSE_LSEEK:           return seek();
         case FUSE_FSYNC:
         case FUSE_FSYNCDIR:        return sync();
-        case FUSE_SYNCFS:          return files_.sync_mount(node());
+        case FUSE_SYNCFS:          return files_->sync_mount(node());
         case FUSE_GETLK:           return get_lock();
         case FUSE_SETLK:
         case FUSE_SETLKW:          return set_lock();
@@ -99,7 +100,21 @@ private:
         // clang-format on
     }
 
-    NodeId node() const { return NodeId{header_.nodeid}; }
+    static constexpr unsigned tag_shift = 48;
+
+    void choose_files(std::uint64_t id) {
+        tag_ = static_cast<Tag>(id >> tag_shift);
+        graft_ = tag_ == 0 ? nullptr : server_.find_graft(tag_);
+        files_ = tag_ == 0 ? &server_.files_ : graft_.get();
+        if (files_ == nullptr) refuse(ESTALE);
+    }
+
+    NodeId node(std::uint64_t id) const {
+        if (id >> tag_shift != tag_) refuse(ESTALE);
+        return NodeId{id & ((1ULL << tag_shift) - 1)};
+    }
+
+    NodeId node() const { return node(header_.nodeid); }
 
     Creation creation(std::uint32_t mode, std::uint32_t umask) const {
         return {header_.uid, header_.gid, mode & (S_IFMT | ALLPERMS), umask & ACCESSPERMS};
@@ -118,6 +133,13 @@ private:
     }
 
     void answer(const auto& value) { out_.put(to_wire(value)); }
+
+    void answer(Entry entry) {
+        if (entry.node != NodeId::none)
+            entry.node = NodeId{static_cast<std::uint64_t>(entry.node) | std::uint64_t{tag_} << tag_shift};
+        out_.put(to_wire(entry));
+    }
+
     void answer_bytes(std::string_view bytes) { out_.put(bytes.data(), bytes.size()); }
 
     // With no room offered, the question is how much is needed.
@@ -134,48 +156,62 @@ private:
         server_.mounted_ = true;
     }
 
+    void lookup() {
+        const Name name(text());
+        const Tag tag = header_.nodeid == FUSE_ROOT_ID ? server_.tag_of(name.text()) : Tag{};
+        if (tag == 0) return answer(files_->lookup(node(), name));
+        choose_files(std::uint64_t{tag} << tag_shift);
+        Entry top{NodeId::root, {}, files_->attributes(NodeId::root)};
+        top.attributes.starts_mount = true;
+        answer(top);
+    }
+
     void forget_batch() {
         for (auto count = in_.take<fuse_batch_forget_in>().count; count > 0; --count) {
             const auto one = in_.take<fuse_forget_one>();
-            files_.forget(NodeId{one.nodeid}, one.nlookup);
+            const auto tag = static_cast<Tag>(one.nodeid >> tag_shift);
+            if (tag != 0 && !server_.find_graft(tag)) continue;
+            choose_files(one.nodeid);
+            files_->forget(node(one.nodeid), one.nlookup);
         }
     }
 
     void make_node() {
         const auto in = in_.take<fuse_mknod_in>();
-        answer(files_.make_node(node(), Name(text()), creation(in.mode, in.umask), in.rdev));
+        answer(files_->make_node(node(), Name(text()), creation(in.mode, in.umask), in.rdev));
     }
 
     void make_folder() {
         const auto in = in_.take<fuse_mkdir_in>();
-        answer(files_.make_node(node(), Name(text()), creation(S_IFDIR | (in.mode & ALLPERMS), in.umask), 0));
+        answer(
+            files_->make_node(node(), Name(text()), creation(S_IFDIR | (in.mode & ALLPERMS), in.umask), 0));
     }
 
     void make_symlink() {
         const Name name(text());
-        answer(files_.make_symlink(node(), name, creation(S_IFLNK | ACCESSPERMS, 0), text()));
+        answer(files_->make_symlink(node(), name, creation(S_IFLNK | ACCESSPERMS, 0), text()));
     }
 
     void link() {
         const auto in = in_.take<fuse_link_in>();
-        answer(files_.link(NodeId{in.oldnodeid}, node(), Name(text())));
+        answer(files_->link(node(in.oldnodeid), node(), Name(text())));
     }
 
     void rename(const fuse_rename2_in& in) {
         const Name old_name(text());
-        files_.rename(node(), old_name, NodeId{in.newdir}, Name(text()), in.flags);
+        files_->rename(node(), old_name, node(in.newdir), Name(text()), in.flags);
     }
 
     void get_xattr() {
         const auto in = in_.take<fuse_getxattr_in>();
-        if (const auto value = files_.get_xattr(node(), text())) return answer_sized(*value, in.size);
+        if (const auto value = files_->get_xattr(node(), text())) return answer_sized(*value, in.size);
         error_ = ENODATA;
     }
 
     void list_xattrs() {
         const auto in = in_.take<fuse_getxattr_in>();
         std::string names;
-        for (const std::string& name : files_.list_xattrs(node())) names.append(name).push_back('\0');
+        for (const std::string& name : files_->list_xattrs(node())) names.append(name).push_back('\0');
         answer_sized(names, in.size);
     }
 
@@ -184,7 +220,7 @@ private:
         const std::string name = text();
         if (tail_.size() != in.size) refuse(EINVAL);
         const bool clear_set_gid = (in.setxattr_flags & FUSE_SETXATTR_ACL_KILL_SGID) != 0;
-        files_.set_xattr(node(), name, tail_, {static_cast<int>(in.flags), clear_set_gid});
+        files_->set_xattr(node(), name, tail_, {static_cast<int>(in.flags), clear_set_gid});
     }
 
     void create() {
@@ -192,7 +228,7 @@ private:
         std::optional<Name> name;
         if (header_.opcode == FUSE_CREATE) name.emplace(text());
         const Creation file = creation(S_IFREG | (in.mode & ALLPERMS), in.umask);
-        const Created created = files_.create(node(), name, file, static_cast<int>(in.flags));
+        const Created created = files_->create(node(), name, file, static_cast<int>(in.flags));
         answer(created.entry);
         answer(created.opened);
     }
@@ -200,12 +236,12 @@ private:
     void open() {
         const auto in = in_.take<fuse_open_in>();
         const OpenOptions options{static_cast<int>(in.flags), (in.open_flags & FUSE_OPEN_KILL_SUIDGID) != 0};
-        answer(files_.open(node(), options));
+        answer(files_->open(node(), options));
     }
 
     void flush() {
         const auto in = in_.take<fuse_flush_in>();
-        files_.flush(Handle{in.fh}, LockOwner{in.lock_owner});
+        files_->flush(Handle{in.fh}, LockOwner{in.lock_owner});
     }
 
     void list(bool with_entries) {
@@ -224,51 +260,52 @@ private:
             constexpr std::uint64_t padding = 0;
             out_.put(&padding, FUSE_DIRENT_ALIGN(item.name.size()) - item.name.size());
         };
-        files_.list(Handle{in.fh}, file_offset(in.offset), {with_entries, has_room, add});
+        files_->list(Handle{in.fh}, file_offset(in.offset), {with_entries, has_room, add});
     }
 
     void read() {
         const auto in = in_.take<fuse_read_in>();
-        out_.skip(files_.read(Handle{in.fh}, file_offset(in.offset), out_.window(in.size)));
+        out_.skip(files_->read(Handle{in.fh}, file_offset(in.offset), out_.window(in.size)));
     }
 
     void write() {
         const auto in = in_.take<fuse_write_in>();
         if (in.size > largest_transfer) refuse(EINVAL);
-        answer_count(files_.write(Handle{in.fh}, file_offset(in.offset), in_.window(in.size), from_wire(in)));
+        answer_count(
+            files_->write(Handle{in.fh}, file_offset(in.offset), in_.window(in.size), from_wire(in)));
     }
 
     void copy() {
         constexpr std::uint64_t longest = 1 << 30;  // The reply counts in 32 bits.
         const auto in = in_.take<fuse_copy_file_range_in>();
         if (in.flags != 0) refuse(EINVAL);
-        answer_count(files_.copy(Handle{in.fh_in}, file_offset(in.off_in), Handle{in.fh_out},
-                                 file_offset(in.off_out), std::min(in.len, longest)));
+        answer_count(files_->copy(Handle{in.fh_in}, file_offset(in.off_in), Handle{in.fh_out},
+                                  file_offset(in.off_out), std::min(in.len, longest)));
     }
 
     void answer_count(std::size_t size) { out_.put(fuse_write_out{static_cast<std::uint32_t>(size)}); }
 
     void allocate() {
         const auto in = in_.take<fuse_fallocate_in>();
-        files_.allocate(Handle{in.fh}, static_cast<int>(in.mode), file_offset(in.offset),
-                        file_offset(in.length));
+        files_->allocate(Handle{in.fh}, static_cast<int>(in.mode), file_offset(in.offset),
+                         file_offset(in.length));
     }
 
     void seek() {
         const auto in = in_.take<fuse_lseek_in>();
         const std::int64_t found =
-            files_.seek(Handle{in.fh}, static_cast<std::int64_t>(in.offset), static_cast<int>(in.whence));
+            files_->seek(Handle{in.fh}, static_cast<std::int64_t>(in.offset), static_cast<int>(in.whence));
         out_.put(fuse_lseek_out{static_cast<std::uint64_t>(found)});
     }
 
     void sync() {
         const auto in = in_.take<fuse_fsync_in>();
-        files_.sync(Handle{in.fh}, (in.fsync_flags & FUSE_FSYNC_FDATASYNC) != 0);
+        files_->sync(Handle{in.fh}, (in.fsync_flags & FUSE_FSYNC_FDATASYNC) != 0);
     }
 
     void get_lock() {
         const auto in = in_.take<fuse_lk_in>();
-        answer(files_.find_conflict(Handle{in.fh}, LockOwner{in.owner}, from_wire(in.lk)));
+        answer(files_->find_conflict(Handle{in.fh}, LockOwner{in.owner}, from_wire(in.lk)));
     }
 
     // Even SETLKW does not wait: the guest's kernel asks again, where a signal can stop it.
@@ -276,13 +313,15 @@ private:
         const auto in = in_.take<fuse_lk_in>();
         const RangeLock lock = from_wire(in.lk);
         const bool granted = (in.lk_flags & FUSE_LK_FLOCK) != 0
-                                 ? files_.try_lock_file(Handle{in.fh}, lock.type)
-                                 : files_.try_lock_range(Handle{in.fh}, LockOwner{in.owner}, lock);
+                                 ? files_->try_lock_file(Handle{in.fh}, lock.type)
+                                 : files_->try_lock_range(Handle{in.fh}, LockOwner{in.owner}, lock);
         if (!granted) error_ = EAGAIN;
     }
 
     FuseServer& server_;
-    FileSystem& files_;
+    Tag tag_ = 0;
+    std::shared_ptr<FileSystem> graft_;
+    FileSystem* files_ = nullptr;
     Scatter in_, out_;
     fuse_in_header header_{};
     std::string tail_;
@@ -311,7 +350,35 @@ bool FuseServer::is_slow(Buffers request) {
 }
 
 void FuseServer::unmount() {
-    if (mounted_.exchange(false)) files_.reset();
+    if (!mounted_.exchange(false)) return;
+    files_.reset();
+    const std::lock_guard lock(mutex_);
+    for (const auto& [tag, graft] : grafts_) graft.files->reset();
+}
+
+void FuseServer::graft(const std::string& name, std::shared_ptr<FileSystem> files) {
+    const std::lock_guard lock(mutex_);
+    if (last_tag_ == UINT16_MAX) fail("the VM has had too many stages");
+    grafts_[++last_tag_] = {name, std::move(files)};
+}
+
+void FuseServer::remove_graft(const std::string& name) {
+    const std::lock_guard lock(mutex_);
+    std::erase_if(grafts_, [&](const auto& entry) { return entry.second.name == name; });
+}
+
+std::shared_ptr<FileSystem> FuseServer::find_graft(Tag tag) {
+    const std::lock_guard lock(mutex_);
+    const auto found = grafts_.find(tag);
+    return found == grafts_.end() ? nullptr : found->second.files;
+}
+
+FuseServer::Tag FuseServer::tag_of(const std::string& name) {
+    const std::lock_guard lock(mutex_);
+    for (const auto& [tag, graft] : grafts_) {
+        if (graft.name == name) return tag;
+    }
+    return 0;
 }
 
 }  // namespace runcell::fs

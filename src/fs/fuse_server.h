@@ -2,6 +2,9 @@
 
 #include <atomic>
 #include <cstddef>
+#include <map>
+#include <memory>
+#include <mutex>
 
 #include "fs/file_system.h"
 
@@ -22,11 +25,29 @@ public:
     bool mounted() const { return mounted_; }
     void unmount();  // As if the guest had.
 
+    // Shows another file system under this name in the root, as a mount of its own.
+    void graft(const std::string& name, std::shared_ptr<FileSystem> files);
+    void remove_graft(const std::string& name);
+
 private:
+    // The top of a node's id on the wire says whose it is.
+    using Tag = std::uint16_t;
+
+    struct Graft {
+        std::string name;
+        std::shared_ptr<FileSystem> files;
+    };
+
+    std::shared_ptr<FileSystem> find_graft(Tag tag);
+    Tag tag_of(const std::string& name);  // 0 if there is none.
+
     class Exchange;
 
     FileSystem& files_;
     std::atomic<bool> mounted_ = false;
+    std::mutex mutex_;
+    std::map<Tag, Graft> grafts_;
+    Tag last_tag_ = 0;
 };
 
 }  // namespace runcell::fs

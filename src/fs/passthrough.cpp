@@ -8,6 +8,7 @@
 #include <climits>
 
 #include "base/error.h"
+#include "fs/tree.h"
 
 namespace runcell::fs {
 namespace {
@@ -135,9 +136,7 @@ std::string Passthrough::read_link(NodeId id) {
     const Lock lock(mutex_);
     Node& node = nodes_.get(id);
     if (node.type != S_IFLNK) refuse(EINVAL);
-    const Descriptor link = nodes_.descriptor(node);
-    char target[PATH_MAX];
-    return {target, target + check(::readlinkat(link->get(), "", target, sizeof target), "read a symlink")};
+    return target_of(*nodes_.descriptor(node));
 }
 
 struct statfs Passthrough::usage(NodeId id) {

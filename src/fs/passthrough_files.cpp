@@ -4,15 +4,11 @@
 
 #include <algorithm>
 
-#include "base/clock.h"
 #include "base/error.h"
 #include "fs/passthrough.h"
 
 namespace runcell::fs {
 namespace {
-
-// Two changes within one tick of the host's clock may leave the same ctime.
-constexpr std::chrono::nanoseconds clock_tick = std::chrono::milliseconds(20);
 
 constexpr std::size_t handle_limit = 1 << 17;
 
@@ -23,10 +19,7 @@ Opened::Cache cache_policy(Node& node, int flags) {
     // is spared the copy. Only a cached write, though, tells the guest that it cleared a set-id bit.
     if ((flags & O_ACCMODE) == O_WRONLY && !node.set_id) return Opened::Cache::bypass;
 
-    // The guest itself notices a new size or mtime. This also catches a change that kept both.
-    const bool unchanged = node.cached_version == node.changed;
-    node.cached_version = node.changed < (wall_time() - clock_tick).count() ? node.changed : -1;
-    return unchanged ? Opened::Cache::keep : Opened::Cache::refill;
+    return keep_if_unchanged(node.changed, node.cached_version);
 }
 
 }  // namespace

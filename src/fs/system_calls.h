@@ -11,6 +11,7 @@ inline constexpr long system_calls[] = {
     SYS_getdents64, SYS_getxattr,  SYS_linkat,          SYS_listxattr, SYS_lseek,      SYS_mkdirat,
     SYS_mknodat,    SYS_openat,    SYS_preadv,          SYS_pwritev2,  SYS_readlinkat, SYS_removexattr,
     SYS_renameat,   SYS_renameat2, SYS_setfsgid,        SYS_setfsuid,  SYS_setxattr,   SYS_statx,
-    SYS_symlinkat,  SYS_syncfs,    SYS_unlinkat,        SYS_utimensat};
+    SYS_symlinkat,  SYS_syncfs,    SYS_unlinkat,        SYS_utimensat, SYS_fchmod,     SYS_openat2,
+    SYS_sendfile};
 
 }  // namespace runcell::fs

@@ -8,36 +8,22 @@
 #include <netinet/ip_icmp.h>
 #include <sys/ioctl.h>
 // After the C library's, which they defer to.
-#include <linux/if_tun.h>
+#include <linux/if_ether.h>
 #include <linux/netfilter.h>
 #include <linux/netfilter/nf_tables.h>
 
-#include "base/file.h"
+#include "base/error.h"
 #include "net/links.h"
 #include "net/nftables.h"
+#include "net/tap.h"
 
 namespace runcell::net {
 namespace {
 
 using namespace nft;
 
-constexpr int frame_header_size = 12;
 constexpr std::uint32_t guests_mark = 0x63656c6c;
 constexpr std::chrono::minutes flow_lifetime(2);
-
-Fd open_tap(const std::string& tun, std::string& name) {
-    Fd tap(::open(tun.c_str(), O_RDWR | O_NONBLOCK | O_CLOEXEC));
-    if (!tap && errno == ENOENT) fail("make a tap: the host has no /dev/net/tun, which needs CONFIG_TUN");
-    check(tap.get(), "make a tap: open /dev/net/tun");
-    ifreq request{.ifr_ifrn = {"runcell%d"}};
-    request.ifr_flags = IFF_TAP | IFF_NO_PI | IFF_VNET_HDR;
-    check(::ioctl(tap.get(), TUNSETIFF, &request), "make a tap");
-    name = request.ifr_name;
-    check(::ioctl(tap.get(), TUNSETVNETHDRSZ, &frame_header_size), "set a tap's header size");
-    check(::ioctl(tap.get(), TUNSETOFFLOAD, TUN_F_CSUM | TUN_F_TSO4 | TUN_F_TSO6 | TUN_F_TSO_ECN),
-          "set a tap's offloads");
-    return tap;
-}
 
 Steps is_protocol(std::uint16_t ether_type) {
     return meta(NFT_META_PROTOCOL) + equals(big_endian(ether_type));
@@ -122,8 +108,8 @@ Table rules(const std::string& name, const protocol::Link& link, const std::stri
 Diversion::Diversion(const protocol::Link& link, const std::string& tun, const netlink::Socket& routes,
                      const netlink::Socket& filter)
     : filter_(filter), table_(format("runcell-{}", link.index)) {
-    std::string tap_name;
-    tap_ = open_tap(tun, tap_name);
+    std::string tap_name = "runcell%d";
+    tap_ = open_tap(tun, tap_name, link.offloads);
     tap_index_ = link_index(routes, tap_name);
     forbid_own_addresses(routes, tap_index_);
     change_link(routes, tap_index_, IFF_UP | IFF_NOARP, IFF_UP | IFF_NOARP);

@@ -19,7 +19,7 @@ public:
     Diversion& operator=(const Diversion&) = delete;
     ~Diversion();
 
-    // Non-blocking. Each frame has a virtio-net header, and may be a TCP segment of up to 64 KiB.
+    // It has offloads if the link has.
     const Fd& tap() const { return tap_; }
     int tap_index() const { return tap_index_; }
 

@@ -23,6 +23,18 @@ void change_link(const Socket& routes, int index, unsigned flags, unsigned mask,
     routes.perform({RTM_SETLINK, 0, bytes_of(header) + attributes, "change an interface"});
 }
 
+netlink::Request request_for(const protocol::NetworkEntry& entry, int index, std::string action) {
+    netlink::Request request{entry.type, NLM_F_CREATE | NLM_F_EXCL, entry.body, std::move(action)};
+    static_assert(offsetof(ifaddrmsg, ifa_index) == offsetof(ndmsg, ndm_ifindex));
+    if (entry.type == RTM_NEWROUTE) {
+        request.flags = NLM_F_CREATE | NLM_F_APPEND;  // Two networks, two defaults.
+        if (index != 0) request.body += netlink::number(RTA_OIF, index);
+    } else if (index != 0) {
+        request.body.replace(offsetof(ifaddrmsg, ifa_index), sizeof index, netlink::bytes_of(index));
+    }
+    return request;
+}
+
 void forbid_own_addresses(const Socket& routes, int index) try {
     const std::string mode =
         attribute(IFLA_INET6_ADDR_GEN_MODE, bytes_of(std::uint8_t{IN6_ADDR_GEN_MODE_NONE}));

@@ -4,6 +4,7 @@
 // After arpa/inet.h, whose types they would otherwise define.
 #include <linux/netfilter.h>
 #include <linux/netfilter/nf_tables.h>
+#include <linux/netfilter/nf_tables_compat.h>
 #include <linux/netfilter/nfnetlink.h>
 
 #include "base/error.h"
@@ -139,6 +140,12 @@ Steps copy_to(int interface) {
     return constant(bytes_of(interface)) + step("dup", number(NFTA_DUP_SREG_DEV, first_slot));
 }
 
+// As iptables does it, which more kernels have than nftables' own way.
+Steps send_to_queue(std::uint16_t queue) {
+    return step("target", text(NFTA_TARGET_NAME, "NFQUEUE") + number(NFTA_TARGET_REV, 0) +
+                              attribute(NFTA_TARGET_INFO, bytes_of(std::uint64_t{queue})));
+}
+
 Steps accept() {
     return verdict(NF_ACCEPT);
 }
@@ -155,9 +162,10 @@ std::string big_endian(std::uint16_t value) {
     return bytes_of(htons(value));
 }
 
-Table::Table(std::uint8_t family, std::string name, std::string_view needs)
+Table::Table(std::uint8_t family, std::string name, std::string_view needs, Lifetime lifetime)
     : family_(family), name_(std::move(name)) {
-    add(NFT_MSG_NEWTABLE, NLM_F_EXCL, number(NFTA_TABLE_FLAGS, NFT_TABLE_F_OWNER), "table", needs);
+    add(NFT_MSG_NEWTABLE, NLM_F_EXCL,
+        number(NFTA_TABLE_FLAGS, lifetime == Lifetime::sockets ? NFT_TABLE_F_OWNER : 0), "table", needs);
 }
 
 // Every kind of message names its table in its first attribute.

@@ -30,6 +30,7 @@ Steps set_mark(std::uint32_t mark);
 Steps set_port(std::uint32_t offset, std::uint16_t port, std::uint32_t checksum_offset);
 Steps forward_to(int interface);
 Steps copy_to(int interface);
+Steps send_to_queue(std::uint16_t queue);  // Dropped if nobody listens there.
 Steps accept();
 Steps go_to(const std::string& chain);
 
@@ -42,12 +43,18 @@ struct Hook {
     std::string device;
 };
 
-// A table to be added, all or nothing. It belongs to the socket that adds it: nobody else can change it,
-// and the kernel removes it when the socket closes, however its process ends.
+// A table to be added, all or nothing.
 // Each `needs` names the kernel's feature, for the error if that is missing.
 class Table {
 public:
-    Table(std::uint8_t family, std::string name, std::string_view needs);
+    enum class Lifetime {
+        sockets,  // Nobody else can change it, and the kernel removes it when the socket that added it
+                  // closes.
+        namespaces,
+    };
+
+    Table(std::uint8_t family, std::string name, std::string_view needs,
+          Lifetime lifetime = Lifetime::sockets);
 
     void add_chain(const std::string& name, const std::optional<Hook>& hook = {},
                    std::string_view needs = {});

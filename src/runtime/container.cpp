@@ -24,6 +24,9 @@ namespace {
 using namespace std::chrono_literals;
 using oci::Status;
 
+constexpr int killed = 128 + SIGKILL;
+constexpr const char* deadline_file = "timed-out";
+
 std::unique_ptr<executor::Executor> recorded_executor(const Settings& settings, const Record& record) {
     static constexpr Named<ExecutorKind> kinds[] = {{"vm", ExecutorKind::vm}, {"host", ExecutorKind::host}};
     const Field recorded(record.executor, "executor");
@@ -187,16 +190,29 @@ std::string Container::process_table(const std::vector<std::string>& ps_options)
 int Container::wait() {
     if (record_.creator) lock();
     if (record_.creator) fail("container was never created");
+    const std::optional<executor::ExitRecord> exit = await_exit();
+    if (!exit) fail("container has stopped, but its exit status went only to the process that reaped it");
+    report_loss(*exit);
+    return status_after_deadline(exit->status);
+}
+
+std::optional<executor::ExitRecord> Container::await_exit() {
     // Opened first, so that the status is still there if the container is deleted the moment it stops.
     const Fd exit_file = executor::open_exit_file(folder_.fd());
     if (const std::optional<Process> process = live_process()) process->wait_for_exit();
     const std::optional<executor::ExitRecord> exit = executor::await_exit_record(exit_file);
-    if (exit) {
-        report_loss(*exit);
-        return exit->status;
-    }
-    if (executor_->records_own_exit()) return 128 + SIGKILL;
-    fail("container has stopped, but its exit status went only to the process that reaped it");
+    return exit || !executor_->records_own_exit() ? exit : executor::ExitRecord{killed};
+}
+
+void Container::note_deadline() const {
+    // A link needs no room on a full disk, and a failure must not put off the end.
+    [[maybe_unused]] const int linked =
+        ::linkat(folder_.fd().get(), "config.json", folder_.fd().get(), deadline_file, 0);
+}
+
+int Container::status_after_deadline(int status) const {
+    constexpr int timed_out = 124;
+    return status == killed && exists(deadline_file, folder_.fd().get()) ? timed_out : status;
 }
 
 void Container::report_loss(const executor::ExitRecord& exit) {
@@ -224,6 +240,15 @@ void Container::destroy(bool force) {
     remove();
 }
 
+// It reads the cgroup and the state folder as soon as the container has stopped.
+void Container::await_supervisor() const {
+    const std::optional<Process> supervisor = live(record_.supervisor);
+    if (!supervisor || supervisor->pid() == ::getpid()) return;
+    if (const std::optional<Process> first = live_process()) first->signal(SIGKILL);
+    if (cgroup_.frozen()) cgroup_.thaw();
+    supervisor->wait_for_exit(10s);
+}
+
 void Container::end_processes() const {
     std::vector<Process> ending;
     std::vector<std::optional<ProcessMark>> marks(record_.helpers.begin(), record_.helpers.end());
@@ -239,6 +264,7 @@ void Container::end_processes() const {
 }
 
 void Container::remove() {
+    await_supervisor();
     end_processes();
     const oci::Spec spec = read_spec();
     folder_.remove();

@@ -44,6 +44,12 @@ public:
     Json stats() { return executor_->stats(subject()); }
     std::uint64_t oom_kills() { return executor_->oom_kills(subject()); }
     int wait();
+    std::optional<executor::ExitRecord> await_exit();  // Nothing if only its reaper learnt the status.
+
+    // A container that is killed after this has the status that timeout(1) gives.
+    void note_deadline() const;
+    int status_after_deadline(int status) const;
+
     void destroy(bool force);
 
     // For one who knows the status already. Logs why the VM ended, if it ended under the workload.
@@ -53,6 +59,7 @@ private:
     std::optional<Process> live(const std::optional<ProcessMark>& mark) const;
     StateFolder::Lock lock();
     void remove();
+    void await_supervisor() const;
     void end_processes() const;
 
     friend class Creator;

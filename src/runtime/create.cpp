@@ -3,6 +3,7 @@
 #include <sys/prctl.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <csignal>
 
 #include "base/clock.h"
@@ -20,6 +21,9 @@
 #include "runtime/foreground.h"
 #include "runtime/keeper.h"
 #include "runtime/preflight.h"
+#include "runtime/receipt.h"
+#include "runtime/stage/making.h"
+#include "runtime/supervisor.h"
 
 namespace runcell::runtime {
 
@@ -37,6 +41,7 @@ public:
             config_["process"]["env"].push_back(variable);
         }
         check_spec(spec_);
+        check_staged_mounts(spec_);
         strip_root_from_destinations(spec_, config_);
         options.handover.check(spec_.process.terminal);
         executor_ = settings.executor == ExecutorKind::host
@@ -51,17 +56,16 @@ public:
 
     // `before_commit` runs when the process is ready, and can still fail the whole creation.
     Container& create(const std::function<void()>& before_commit) {
-        const StateFolder::Lock lock = claim();
+        begin_run();
+        std::optional<StateFolder::Lock> lock;
         try {
+            lock.emplace(claim());
             launch();
             if (!options_.handover.console_socket.empty()) options_.handover.send_terminal(pending_.terminal);
             before_commit();
-            container().record_.creator.reset();
-            save();
-            options_.handover.announce(process());
-            pending_.child.channel.send(Done{});
-            phases::end("commit");
-        } catch (...) {
+            commit();
+        } catch (const std::exception& error) {
+            if (supervisor_) supervisor_->report_failure(error.what());
             undo();
             throw;
         }
@@ -76,11 +80,38 @@ public:
     // Children that a lasting caller would otherwise leave as zombies.
     void reap_helpers() const {
         for (const Process& helper : helpers_) helper.reap();
+        if (supervisor_) supervisor_->process().reap();
     }
 
 private:
     Container& container() { return *container_; }
     void save() { container().folder().write_record(container().record()); }
+
+    void begin_run() {
+        const bool staged = std::ranges::any_of(spec_.mounts, &oci::Mount::staged);
+        if (staged || settings_.records_every_run) {
+            const auto now = wall_time();
+            const Json record =
+                opening_record(settings_, {options_.id, spec_, bundle_, options_.timeout}, now);
+            run_ = within("record the run",
+                          [&] { return Run::begin(settings_.records, options_.id, now, record); });
+        }
+        if (!run_ && !options_.timeout) return;
+        supervisor_.emplace(
+            Supervision{settings_, options_.id, run_, options_.timeout, options_.ends_with_command});
+        phases::end("record");
+    }
+
+    void commit() {
+        const Json isolation = run_ ? isolation_observed(process(), helpers_) : Json();
+        if (supervisor_) within("record the run", [&] { supervisor_->await_durable_record(); });
+        container().record_.creator.reset();
+        save();
+        options_.handover.announce(process());
+        pending_.child.channel.send(Done{});
+        phases::end("commit");
+        if (supervisor_) supervisor_->hand_over({wall_time().count(), isolation.dump(), phases::recorded()});
+    }
 
     StateFolder::Lock claim() {
         auto [folder, lock] = StateFolder::claim(settings_.root, options_.id);
@@ -99,6 +130,7 @@ private:
                           .cgroup = cgroup.to_json(),
                           .boot_id = current_boot_id(),
                           .creator = ProcessMark::of(::getpid())};
+            if (supervisor_) record.supervisor = ProcessMark::of(supervisor_->process().pid());
             folder.write_record(record);  // Before anything exists that `delete` would have to find.
             container_ = std::make_unique<Container>(std::move(folder), std::move(record), std::move(cgroup),
                                                      std::move(executor_));
@@ -117,6 +149,11 @@ private:
         subject.cgroup.create(resources_);
         record.cgroup = subject.cgroup.to_json();
         phases::end("cgroup");
+        std::vector<executor::Stage> stages =
+            run_ ? make_stages(settings_, *run_, spec_) : std::vector<executor::Stage>();
+        if (options_.staged_root) stages.push_back({"/", options_.staged_root()});
+        if (!stages.empty()) phases::end("stages");
+
         exit_file_ = executor::create_exit_file(subject.folder);
         const Fd start_listener = listen_at(subject.folder, StateFolder::start_socket);
         // Hooks with relative paths, and some that read config.json, expect this.
@@ -126,6 +163,8 @@ private:
                                           .no_pivot = options_.no_pivot,
                                           .start_listener = start_listener,
                                           .exit_file = exit_file_,
+                                          .stages = stages,
+                                          .policy = settings_.policy,
                                           .on_first_process =
                                               [&](const Process& first) {
                                                   first_ = first.share();
@@ -161,7 +200,7 @@ private:
 
     void undo() noexcept {
         try {
-            container().remove();
+            if (container_) container().remove();
             if (first_.pid() != 0) first_.reap();
             reap_helpers();
         } catch (const std::exception& error) {
@@ -179,6 +218,8 @@ private:
     std::unique_ptr<executor::Executor> executor_;
 
     std::unique_ptr<Container> container_;
+    std::optional<Run> run_;
+    std::optional<Supervisor> supervisor_;
     Fd exit_file_;
     Process first_;
     std::vector<Process> helpers_;
@@ -188,10 +229,11 @@ private:
 namespace {
 
 // A start that fails leaves no container behind, as in runc.
-void start_or_destroy(Container& container) {
+void start_or_destroy(Creator& creator, Container& container) {
     try {
         container.start();
     } catch (...) {
+        creator.close_exit_file();
         container.destroy(true);
         throw;
     }
@@ -203,7 +245,7 @@ void create_detached(const Settings& settings, const CreateOptions& options, boo
         Container& container = creator.create([&] {
             if (with_watcher) spawn_watcher(creator.process(), creator.exit_file());
         });
-        if (start) start_or_destroy(container);
+        if (start) start_or_destroy(creator, container);
     };
     if (!creator.needs_keeper() || kernel_keeps_exit_status() || caller_adopts_orphans())
         return create(creator.needs_keeper());
@@ -236,13 +278,14 @@ int run_container(const Settings& settings, const CreateOptions& options, bool k
     Container& container = creator.create([&] { foreground.emplace(creator.take_terminal()); });
     const Fd exit_file = executor::open_exit_file(container.folder().fd());
     if (!records_exit) creator.close_exit_file();
-    start_or_destroy(container);
+    start_or_destroy(creator, container);
 
-    const int status = foreground.value().attend(creator.process());
+    int status = foreground.value().attend(creator.process());
     phases::end("workload");
     foreground.reset();
     if (records_exit) executor::write_exit_record(creator.exit_file(), {status});
     if (const auto exit = executor::await_exit_record(exit_file)) container.report_loss(*exit);
+    status = container.status_after_deadline(status);
     if (keep) return status;
     try {
         container.destroy(true);

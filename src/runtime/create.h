@@ -2,6 +2,7 @@
 
 #include <string>
 
+#include "fs/layers.h"
 #include "runtime/handover.h"
 #include "runtime/settings.h"
 
@@ -14,6 +15,10 @@ struct CreateOptions {
     std::vector<std::string> environment;  // Added to the config's.
     bool no_pivot = false;
     bool new_keyring = true;
+    std::optional<std::chrono::nanoseconds> timeout;
+    bool ends_with_command = false;
+    // If set, this is the root in place of the config's, and the runtime has a mount namespace of its own.
+    std::function<fs::StageFolders()> staged_root;
 };
 
 // If either fails, it leaves no process, mount, cgroup or state.

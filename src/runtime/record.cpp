@@ -43,6 +43,7 @@ Json Record::to_json() const {
                                   {"bootId", boot_id}});
     for (const auto& [key, value] : annotations) document["annotations"].add(key, value);
     if (creator) document["creator"] = mark_to_json(*creator);
+    if (supervisor) document["supervisor"] = mark_to_json(*supervisor);
     if (process) document["process"] = mark_to_json(*process);
     for (const ProcessMark& helper : helpers) document["helpers"].push_back(mark_to_json(helper));
     return document;
@@ -64,6 +65,7 @@ Record Record::from_json(const Json& document) {
                   .boot_id = top["bootId"].as<std::string>(),
                   .helpers = top["helpers"].list(parse_mark)};
     if (top["creator"]) record.creator = parse_mark(top["creator"]);
+    if (top["supervisor"]) record.supervisor = parse_mark(top["supervisor"]);
     if (top["process"]) record.process = parse_mark(top["process"]);
     return record;
 }

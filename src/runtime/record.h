@@ -38,6 +38,7 @@ struct Record {
     std::optional<ProcessMark> creator;  // Until `create` has finished.
     std::optional<ProcessMark> process;
     std::vector<ProcessMark> helpers;
+    std::optional<ProcessMark> supervisor;  // `delete` waits for this one.
 
     Json to_json() const;
     static Record from_json(const Json& document);

@@ -43,6 +43,18 @@ unsigned in_range(const Field& field, unsigned least, unsigned most) {
     return number;
 }
 
+net::Policy parse_policy(const Field& network) {
+    for (const auto& [key, rules] : network.members()) {
+        if (!equal_ignoring_case(key, "allow") && !equal_ignoring_case(key, "deny"))
+            rules.reject("unknown key; the keys are allow, deny");
+    }
+    const auto parse = [](const Field& rule) {
+        const auto text = rule.as<std::string>();
+        return within(rule.path(), [&] { return net::Rule::parse(text); });
+    };
+    return {network["allow"].list(parse), network["deny"].list(parse)};
+}
+
 }  // namespace
 
 void apply_setting(Settings& settings, std::string_view key, const Field& value) {
@@ -59,6 +71,8 @@ void apply_setting(Settings& settings, std::string_view key, const Field& value)
         {"accel", [&] { vm.accelerator = value.one_of(accelerators, "accelerator"); }},
         {"boot", [&] { vm.cold_boot = value.one_of(boots, "way to boot"); }},
         {"cache", [&] { vm.cache = absolute(value); }},
+        {"records", [&] { settings.records = absolute(value), settings.records_every_run = true; }},
+        {"network", [&] { settings.policy = parse_policy(value); }},
         {"kernel", [&] { vm.kernel = absolute(value); }},
         {"initrd", [&] { vm.initrd = absolute(value); }},
         {"memoryMiB", [&] { vm.memory_mib = in_range(value, 128, most_mib); }},
@@ -74,7 +88,7 @@ void apply_setting(Settings& settings, std::string_view key, const Field& value)
 }
 
 Settings default_settings() {
-    Settings settings{.root = "/run/runcell"};
+    Settings settings{.root = default_state_root, .records = "/var/lib/runcell/records"};
     settings.vm.cache = "/var/cache/runcell";
     if (container::is_rootless()) {
         const std::string runtime_folder = variable("XDG_RUNTIME_DIR");
@@ -82,6 +96,9 @@ Settings default_settings() {
         const std::string home = variable("HOME");
         if (!runtime_folder.empty()) settings.root = runtime_folder + "/runcell";
         if (!home.empty()) settings.vm.cache = home + "/.cache/runcell";
+        if (!home.empty()) settings.records = home + "/.local/state/runcell/records";
+        if (const std::string state = variable("XDG_STATE_HOME"); !state.empty())
+            settings.records = state + "/runcell/records";
         if (!cache_folder.empty()) settings.vm.cache = cache_folder + "/runcell";
     }
     const std::string firmware = firmware_folder();

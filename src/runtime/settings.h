@@ -5,6 +5,7 @@
 #include <string>
 
 #include "executor/vm/vm_settings.h"
+#include "net/policy.h"
 
 namespace runcell::runtime {
 
@@ -16,8 +17,12 @@ struct Settings {
     bool systemd_cgroup = false;
     std::optional<bool> rootless;  // Whether to do without a cgroup that cannot be made.
     executor::vm::VmSettings vm;
+    std::optional<net::Policy> policy;
+    std::string records;             // Where run records and stages are kept.
+    bool records_every_run = false;  // Otherwise only those that have a stage.
 };
 
+inline constexpr const char* default_state_root = "/run/runcell";
 inline constexpr const char* default_settings_file = "/etc/runcell/config.json";
 
 Settings default_settings();

@@ -1,5 +1,5 @@
 // A guest's kernel that sends any FUSE requests for a container that is an ordinary user. Beside the
-// export lies a secret, and symlinks inside lead to it.
+// export lies a secret, and symlinks inside lead to it. It is served as it is, or staged.
 #include <linux/fuse.h>
 #include <sched.h>
 #include <sys/mount.h>
@@ -12,6 +12,7 @@
 #include "base/file.h"
 #include "fs/fuse_server.h"
 #include "fs/passthrough.h"
+#include "fs/staged.h"
 #include "test/fuzz/fuzzer.h"
 
 namespace runcell::fuzz {
@@ -50,8 +51,8 @@ std::string any_body(Input& input) {
     std::string body;
     for (int words = input.ConsumeIntegralInRange(0, 22); words > 0; --words) {
         const auto usual = input.PickValueInArray<std::uint32_t>(
-            {0, 0, 0, 0, 1, 2, 3, 4, 8, 0x20, O_TRUNC | O_RDWR, user, 4096, S_IFCHR | 0666, S_IFREG | 06777,
-             INT32_MAX, UINT32_MAX});
+            {0, 0, 0, 0, 1, 2, 3, 4, 7, 8, 0x20, 0x10000, O_TRUNC | O_RDWR, user, 4096, S_IFCHR | 0666,
+             S_IFREG | 06777, INT32_MAX, UINT32_MAX});
         append(body, usual ^ mostly_below<std::uint32_t>(input, 1));
     }
     for (int names = input.ConsumeIntegralInRange(0, 2); names > 0; --names) {
@@ -77,16 +78,38 @@ std::string send(fs::FuseServer& server, fuse_in_header header, const std::strin
 }
 
 // So that small node ids and handles mean something from the start.
-void mount_and_open(fs::FuseServer& server) {
+void mount_and_open(fs::FuseServer& server, std::uint64_t top) {
     std::string init, open;
     append(init, fuse_init_in{FUSE_KERNEL_VERSION, FUSE_KERNEL_MINOR_VERSION, 0, UINT32_MAX});
     append(open, fuse_open_in{O_RDWR});
     send(server, {.opcode = FUSE_INIT}, init);
     send(server, {.opcode = FUSE_LOOKUP, .nodeid = FUSE_ROOT_ID}, {"tree", 5});
     for (const char* name : {"f", "d", "s", "u", "p"})
-        send(server, {.opcode = FUSE_LOOKUP, .nodeid = 2}, {name, 2});
-    send(server, {.opcode = FUSE_OPEN, .nodeid = 3}, open);
-    send(server, {.opcode = FUSE_OPENDIR, .nodeid = 2}, open);
+        send(server, {.opcode = FUSE_LOOKUP, .nodeid = top}, {name, 2});
+    send(server, {.opcode = FUSE_OPEN, .nodeid = top + 1}, open);
+    send(server, {.opcode = FUSE_OPENDIR, .nodeid = top}, open);
+}
+
+std::shared_ptr<fs::Staged> stage_of_tree(const Fd& arena) {
+    const int top = arena.get();
+    for (const char* folder : {"stage", "stage/upper", "stage/work"})
+        check(::mkdirat(top, folder, 0777), "make", folder);
+    return std::make_shared<fs::Staged>(
+        fs::StageFolders{open_folder("tree", top), open_folder("stage/upper", top),
+                         open_folder("stage/work", top),
+                         open_file("stage/journal", O_RDWR | O_CREAT, 0600, top)},
+        8, 8);
+}
+
+// All that a write would change.
+std::string stamps_of(const std::string& tree) {
+    std::string stamps;
+    for (const auto& entry : std::filesystem::recursive_directory_iterator(tree)) {
+        const struct stat status = status_of(open_file(entry.path(), O_PATH | O_NOFOLLOW));
+        stamps += format("{} {} {} {} {} {}", entry.path().native(), status.st_mode, status.st_uid,
+                         status.st_size, status.st_nlink, status.st_ctim.tv_nsec);
+    }
+    return stamps;
 }
 
 void require_no_privilege(const std::string& tree) {
@@ -114,17 +137,21 @@ void run(Input& input) {
     fill(arena, secret);
     const Fd sentinel = open_file("secret", O_PATH, 0, arena.get());
     const struct stat before = status_of(sentinel);
+    const bool staged = input.ConsumeBool();
+    const std::uint64_t tag = staged ? 1ULL << 48 : 0;
+    const std::string stamps = stamps_of(path + "/tree");
     {
         fs::Passthrough files(open_folder("/proc/self/fd"), 24, 8);
         files.add_export("tree", open_file("tree", O_PATH, 0, arena.get()), {{user}, {user}},
                          input.PickValueInArray({fs::Passthrough::Coherence::within_a_second,
                                                  fs::Passthrough::Coherence::at_once}));
         fs::FuseServer server(files);
-        mount_and_open(server);
+        if (staged) server.graft("tree", stage_of_tree(arena));
+        mount_and_open(server, staged ? tag + FUSE_ROOT_ID : FUSE_ROOT_ID + 1);
         while (input.remaining_bytes() > 0) {
             const fuse_in_header header{.len = mostly_below<std::uint32_t>(input, 1),
                                         .opcode = mostly_below<std::uint32_t>(input, 54),
-                                        .nodeid = mostly_below<std::uint64_t>(input, 12),
+                                        .nodeid = tag ^ mostly_below<std::uint64_t>(input, 12),
                                         .uid = input.ConsumeBool() ? 0 : user,
                                         .gid = input.ConsumeBool() ? 0 : user};
             const std::string reply =
@@ -132,6 +159,8 @@ void run(Input& input) {
             require(reply.find(secret) == std::string::npos, "the secret is not read");
         }
     }
+    require(!staged || stamps_of(path + "/tree") == stamps, "the folder under a stage is not written");
+    std::filesystem::remove_all(path + "/stage");
     const struct stat after = status_of(sentinel);
     require(after.st_mode == before.st_mode && after.st_nlink == 1 && after.st_uid == before.st_uid &&
                 read_file("secret", arena.get()) == secret && list_folder(arena).size() == 2,

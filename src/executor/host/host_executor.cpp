@@ -7,7 +7,10 @@
 #include "container/gate.h"
 #include "container/init.h"
 #include "container/workload.h"
+#include "executor/host/gatekeeper.h"
 #include "executor/host/ps.h"
+#include "executor/host/stage_mounts.h"
+#include "executor/policing.h"
 
 namespace runcell::executor {
 namespace {
@@ -44,10 +47,17 @@ public:
         workload.owns_console = true;
         workload.start_hooks = launch.spec.hooks.start_container;
         workload.start_listener = creation.start_listener.get();
-        container::Init init(launch.spec, subject.cgroup, {.no_pivot = creation.no_pivot},
+        const StageMounts stages(launch.spec, creation);
+        const std::optional<oci::Spec> under_policy =
+            creation.policy ? std::optional(policed(launch.spec)) : std::nullopt;
+        const container::InitOptions options{
+            .no_pivot = creation.no_pivot,
+            .staged_mount = [&](const oci::Mount& mount) { return stages.mount_for(mount); }};
+        container::Init init(under_policy ? *under_policy : launch.spec, subject.cgroup, options,
                              becoming(workload));
         creation.on_first_process(init.child().process);
         init.wait_for_mounts();
+        if (under_policy) start_gatekeeper(launch.spec, subject, creation, init.child().process);
         init.proceed(creation.on_mounted());
         return at_gate(std::move(init.child()), launch.spec.process.terminal);
     }
@@ -55,6 +65,7 @@ public:
     Pending exec(const Subject& subject, const Process& first, const Launch& launch,
                  const Json& document) override {
         const oci::Process process = oci::parse_process(Field(document, "process"));
+        if (policy_in_force(subject.folder).type() != Json::Type::null) check_can_be_policed(process);
         const container::Workload workload = workload_of(subject, launch, process);
         container::Cgroup cgroup = subject.cgroup.below(launch.cgroups);
         return at_gate(container::join_container(first, cgroup, process, becoming(workload)),

@@ -112,7 +112,8 @@ AllowList network_keeper(bool host_network) {
     list.allow_if(SYS_socket, 0, UINT32_MAX, {AF_INET, AF_INET6});
     if (host_network) return list.allow({SYS_waitid});
     allow_ioctls(list, {SIOCGIFINDEX, TUNSETIFF, TUNSETOFFLOAD, TUNSETVNETHDRSZ});
-    return list.allow_if(SYS_openat, 2, O_CREAT | O_DIRECTORY, {0})
+    return list.allow({SYS_socketpair})
+        .allow_if(SYS_openat, 2, O_CREAT | O_DIRECTORY, {0})
         .allow_if(SYS_socket, 0, UINT32_MAX, {AF_NETLINK});
 }
 

@@ -1,5 +1,7 @@
 #include "executor/vm/exports.h"
 
+#include "fs/staged.h"
+
 namespace runcell::executor::vm {
 
 void Exports::add(const AddExport& request, Channel& client) {
@@ -10,6 +12,16 @@ void Exports::add(const AddExport& request, Channel& client) {
     owner.socket = std::move(socket);
     owner.watch =
         loop_.watch(owner.socket, EPOLLIN, [this, name = request.name](std::uint32_t) { remove(name); });
+}
+
+std::string Exports::add(const AddStage& request, Channel& client) {
+    if (!owners_.contains(request.container)) fail("container not running");
+    std::vector<std::string>& stages = owners_[request.container].stages;
+    fs::StageFolders folders{client.take_fd(), client.take_fd(), client.take_fd(),
+                             client.take_fd(), request.screen,   request.one_owner};
+    stages.push_back(format("stage:{}:{}", request.container, stages.size()));
+    server_.graft(stages.back(), std::make_shared<fs::Staged>(std::move(folders), descriptor_budget_ / 4));
+    return stages.back();
 }
 
 protocol::SharedFolder Exports::share(const ShareVolume& request, Channel& client) {
@@ -48,6 +60,7 @@ void Exports::remove(const std::string& container) {
         if (volume.users.empty() && volume.export_name != first_) files_.remove_export(volume.export_name);
         entry = volume.users.empty() ? volumes_.erase(entry) : std::next(entry);
     }
+    for (const std::string& stage : owners_[container].stages) server_.remove_graft(stage);
     files_.remove_export(container);
     owners_.erase(container);
 }

@@ -1,4 +1,4 @@
-// What a VM's file server exports, and for how long: a tree for each container, and the volumes they share.
+// What a VM's file server exports, and for how long: each container's tree and stages, and shared volumes.
 #pragma once
 
 #include <map>
@@ -8,6 +8,7 @@
 #include "base/channel.h"
 #include "base/event_loop.h"
 #include "executor/vm/monitor_requests.h"
+#include "fs/fuse_server.h"
 #include "fs/passthrough.h"
 #include "protocol/messages.h"
 
@@ -15,10 +16,12 @@ namespace runcell::executor::vm {
 
 class Exports {
 public:
-    Exports(EventLoop& loop, fs::Passthrough& files) : loop_(loop), files_(files) {}
+    Exports(EventLoop& loop, fs::Passthrough& files, fs::FuseServer& server, std::size_t descriptor_budget)
+        : loop_(loop), files_(files), server_(server), descriptor_budget_(descriptor_budget) {}
 
-    // Both take their descriptors from `client`.
+    // These take their descriptors from `client`.
     void add(const AddExport& request, Channel& client);
+    std::string add(const AddStage& request, Channel& client);
     protocol::SharedFolder share(const ShareVolume& request, Channel& client);
 
     void grant(const GrantAuthority& request);
@@ -27,6 +30,7 @@ private:
     struct Owner {
         Fd socket;
         EventLoop::Watch watch;
+        std::vector<std::string> stages;
     };
     struct Volume {
         std::string export_name, path;
@@ -37,6 +41,8 @@ private:
 
     EventLoop& loop_;
     fs::Passthrough& files_;
+    fs::FuseServer& server_;
+    std::size_t descriptor_budget_;
     std::string first_;
     std::map<std::string, Owner> owners_;
     std::map<VolumeKey, Volume> volumes_;

@@ -92,7 +92,10 @@ std::vector<Mount> host_side_mounts(const std::vector<Mount>& mounts, std::vecto
         const bool in_guest = is_mounted_in_guest(*mount);
         const bool bind = mount->kind == Mount::Kind::bind;
         if (in_guest && (std::ranges::any_of(guest_only, holds_it) || (remount && !bind))) continue;
-        if (!in_guest || remount || (bind && mount->source.starts_with("/dev/"))) {
+        if (mount->staged) {  // The monitor serves it apart, and the export must not lead to its source.
+            guest_only.push_back(mount->destination);
+            kept.push_back({mount->origin, mount->destination, Mount::Kind::mount_point});
+        } else if (!in_guest || remount || (bind && mount->source.starts_with("/dev/"))) {
             kept.push_back(*mount);
         } else if (inherits_mode(*mount) || std::any_of(mount + 1, mounts.end(), lies_below)) {
             kept.push_back(mount->type == "tmpfs"

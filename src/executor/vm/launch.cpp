@@ -141,6 +141,13 @@ public:
     protocol::CreateContainer add_exports(GuestLink& link) const {
         const fs::Authority authority = authority_of(spec_.process);
         link.ask_monitor(AddExport{subject_.id, authority}, {root_.get(), export_sockets_.second.get()});
+        std::vector<protocol::SharedFolder> folders = volumes_.share(link, subject_.id, authority);
+        for (const auto& [destination, stage] : creation_.stages) {
+            const auto name = link.ask_monitor<std::string>(
+                AddStage{subject_.id, stage.screen, stage.one_owner},
+                {stage.lower.get(), stage.upper.get(), stage.work.get(), stage.journal.get()});
+            folders.push_back({destination, name, "/"});
+        }
         return {.id = subject_.id,
                 .seed = random_value<protocol::Seed>(),
                 .config = config_for_guest(with_inherited_options(creation_.config, spec_)),
@@ -150,7 +157,7 @@ public:
                 .new_keyring = launch_.new_keyring,
                 .outlasts_sandbox = network_ == nullptr && is_in_podman_pod(spec_),
                 .namespaces = surroundings_.namespaces,
-                .folders = volumes_.share(link, subject_.id, authority),
+                .folders = std::move(folders),
                 .shared_memory = engines_shared_memory(spec_),
                 .sockets = sockets_.bound(),
                 .streams = wiring_.streams.layout()};
@@ -226,7 +233,7 @@ Pending launch_container(const MonitorPlan& plan, const Subject& subject, const 
     network.start_keeper(subject, launch, creation, arrival.process());
     const bool has_network = arrival.await_root().has_network;
     with_guest(link, subject.folder, [&] {
-        network.await_keeper(has_network, plan.settings.guest_timeout);
+        network.await_keeper(has_network || creation.policy, plan.settings.guest_timeout);
         protocol::CreateContainer request = arrival.add_exports(link);
         link.await_guest();
         phases::end("await-guest");

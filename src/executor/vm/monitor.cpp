@@ -1,7 +1,6 @@
 #include "executor/vm/monitor.h"
 
 #include <sys/prctl.h>
-#include <sys/resource.h>
 #include <unistd.h>
 
 #include <csignal>
@@ -13,6 +12,7 @@
 #include "base/phases.h"
 #include "base/socket.h"
 #include "container/scheduling.h"
+#include "executor/descriptor_limit.h"
 #include "executor/vm/confinement.h"
 #include "executor/vm/devices.h"
 #include "executor/vm/exports.h"
@@ -26,15 +26,6 @@ namespace runcell::executor::vm {
 namespace {
 
 using namespace std::chrono_literals;
-
-// Half of all that the process may open is for files; the rest is for their locks and for connections.
-std::size_t claim_descriptors() {
-    rlimit limit{};
-    check(::getrlimit(RLIMIT_NOFILE, &limit), "read the descriptor limit");
-    limit.rlim_cur = limit.rlim_max;
-    check(::setrlimit(RLIMIT_NOFILE, &limit), "raise the descriptor limit");
-    return std::min<std::size_t>(limit.rlim_max / 2, 1 << 16);
-}
 
 class Monitor {
 public:
@@ -124,6 +115,7 @@ private:
                 client.send(Done{});
             },
             [&](const ShareVolume& request) { client.send(exports_.share(request, client)); },
+            [&](const AddStage& request) { client.send(exports_.add(request, client)); },
             [&](const AreYouThere&) { client.send(Done{}); },
             [&](const RelayToGuest& request) { client.send(relay(client.take_fd(), request.greeting)); },
             [&](const KeepNetwork&) {
@@ -197,7 +189,7 @@ private:
     int network_keeper_ = -1;  // Among the clients.
     Fd network_line_;
     bool network_line_wanted_ = false;
-    Exports exports_{loop_, devices_.files};
+    Exports exports_{loop_, devices_.files, devices_.fuse, descriptor_budget_};
 };
 
 }  // namespace

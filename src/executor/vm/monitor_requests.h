@@ -6,6 +6,7 @@
 
 #include "base/archive.h"
 #include "fs/authority.h"
+#include "fs/layers.h"
 #include "protocol/network.h"
 #include "virtio/net_device.h"
 
@@ -87,8 +88,18 @@ struct DetachPort {  // Answered with Done.
     std::uint16_t tag = 0;
 };
 
+// For a container whose export has been added, with the descriptors of fs::StageFolders in their order.
+// Answered with the name under which the guest finds it.
+struct AddStage {
+    std::string container;
+    fs::Screen screen;
+    bool one_owner = false;
+
+    void persist(Archive& archive) { archive(container, screen, one_owner); }
+};
+
 using MonitorRequest =
     std::variant<ConnectToGuest, AwaitGuest, AddExport, GrantAuthority, AbortGuest, RelayToGuest, KeepNetwork,
-                 OpenNetworkLine, AttachPort, DetachPort, ShareVolume, AreYouThere>;
+                 OpenNetworkLine, AttachPort, DetachPort, ShareVolume, AreYouThere, AddStage>;
 
 }  // namespace runcell::executor::vm

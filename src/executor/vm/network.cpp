@@ -6,24 +6,11 @@
 
 #include "base/socket.h"
 #include "container/identity.h"
-#include "container/namespaces.h"
+#include "executor/policing.h"
 #include "executor/vm/network_keeper.h"
 
 namespace runcell::executor::vm {
 namespace {
-
-bool is_runtimes_own(const oci::Namespaces& namespaces) {
-    const oci::JoinedNamespace* joined = namespaces.joins(CLONE_NEWNET);
-    return joined != nullptr ? container::is_own_namespace(*joined) : !namespaces.creates(CLONE_NEWNET);
-}
-
-// Whoever may not look at the first process's namespace may not change it either.
-bool is_first_processes(const std::string& path) {
-    struct stat theirs {
-    }, first{};
-    return ::stat(path.c_str(), &theirs) == 0 && ::stat("/proc/1/ns/net", &first) == 0 &&
-           theirs.st_dev == first.st_dev && theirs.st_ino == first.st_ino;
-}
 
 bool may_bind_low_ports_of_host(const oci::Spec& spec) {
     const oci::Capabilities& sets = spec.process.capabilities;
@@ -47,12 +34,6 @@ void await(Channel& keeper, Timeout timeout) {
 }
 
 }  // namespace
-
-bool is_on_host_network(const oci::Namespaces& namespaces) {
-    const oci::JoinedNamespace* joined = namespaces.joins(CLONE_NEWNET);
-    return within("join the network namespace", [&] { return is_runtimes_own(namespaces); }) ||
-           (joined != nullptr && is_first_processes(joined->path));
-}
 
 NetworkGate::NetworkGate(Channel keeper, const Fd& proc, bool host_network) : keeper_(std::move(keeper)) {
     if (!host_network) glance_.emplace(proc);
@@ -78,12 +59,17 @@ Network::Network(const oci::Namespaces& namespaces)
 void Network::start_keeper(const Subject& subject, const Launch& launch, const Creation& creation,
                            const Process& first) {
     Channel waiter = std::move(far_end_);
+    std::optional<net::GatePlan> gate;
+    if (creation.policy) gate.emplace(prepare_gate(subject, creation));
     const KeeperPlan plan{.first = first,
+                          .gate = gate,
                           .own_namespace = is_runtimes_own(namespaces_),
                           .host_network = host_network_,
                           .low_ports = !host_network_ || may_bind_low_ports_of_host(launch.spec)};
-    spawn_helper("runcell-network", subject, launch, creation, waiter, {first.pidfd().get()},
-                 [&](MonitorLink& monitor) { keep_network(plan, monitor, waiter); });
+    spawn_helper(
+        "runcell-network", subject, launch, creation, waiter,
+        {first.pidfd().get(), gate ? gate->lookups.socket().get() : -1, gate ? gate->refusals.get() : -1},
+        [&](MonitorLink& monitor) { keep_network(plan, monitor, waiter); });
 }
 
 void Network::await_keeper(bool has_news, Timeout timeout) {

@@ -6,12 +6,10 @@
 #include <vector>
 
 #include "executor/executor.h"
+#include "executor/network_namespace.h"
 #include "net/survey.h"
 
 namespace runcell::executor::vm {
-
-// Whether the container is in the runtime's network namespace or the host's, by omission or by path.
-bool is_on_host_network(const oci::Namespaces& namespaces);
 
 // The stand-in's part: engines may fill the namespace between `create` and `start`.
 class NetworkGate {

@@ -1,5 +1,5 @@
 // What the processes beside a monitor have in common. They make the sockets and taps that the monitor may
-// not, and hand them over: none of them reads a stream or a frame.
+// not, and hand them over: none of them reads a stream, nor a frame unless there is a policy.
 #pragma once
 
 #include <functional>

@@ -12,9 +12,10 @@
 #include "base/random.h"
 #include "base/socket.h"
 #include "base/text.h"
+#include "executor/network_namespace.h"
+#include "executor/uplink.h"
 #include "executor/vm/confinement.h"
 #include "executor/vm/network_takeover.h"
-#include "executor/vm/network_uplink.h"
 #include "net/line.h"
 #include "net/port_mirror.h"
 #include "net/resolver_relay.h"
@@ -25,27 +26,21 @@ namespace {
 using protocol::Greeting;
 using protocol::NetworkOrder;
 
-// An ordinary user has no rights over the namespace until inside the user namespace that owns it.
-void enter_namespace(const Process& first) {
-    if (::setns(first.pidfd().get(), CLONE_NEWNET) == 0) return;
-    check(errno == EPERM ? ::setns(first.pidfd().get(), CLONE_NEWUSER | CLONE_NEWNET) : -1,
-          "join the network namespace");
-}
-
 class Keeper {
 public:
     // Acquires everything that it will need.
     Keeper(const KeeperPlan& plan, MonitorLink& monitor, Channel& waiter)
         : monitor_(monitor), waiter_(waiter) {
-        if (plan.host_network) {
-            uplink_.emplace();
-            monitor.ask(
-                AttachPort{Uplink::guest_state().links.front().tag, virtio::NetDevice::Framing::plain},
-                {uplink_->take_frames().get()});
+        if (plan.host_network) uplink_.emplace(plan.gate && net::opens_host_loopback(plan.gate->policy));
+        if (plan.gate)
+            gate_.emplace(loop_, std::move(*plan.gate),
+                          uplink_ ? net::parse_address(Uplink::gateway) : std::nullopt);
+        if (uplink_) {
+            attach_uplink();
             source_watch_ = loop_.watch(uplink_->process().pidfd(), EPOLLIN,
                                         [](std::uint32_t) { fail("slirp4netns ended"); });
         } else {
-            takeover_.emplace(monitor, "/tun");
+            takeover_.emplace(monitor, "/tun", gate_ ? &*gate_ : nullptr);
             source_watch_ = loop_.watch(takeover_->changes(), EPOLLIN, [this](std::uint32_t) { refresh(); });
         }
         std::pair<Fd, Fd> ends = make_socket_pair();
@@ -61,6 +56,25 @@ public:
     }
 
 private:
+    void attach_uplink() {
+        Fd frames = uplink_->take_frames();
+        if (gate_) {
+            std::pair<Fd, Fd> ends = net::make_frame_sockets();
+            uplink_frames_ = std::exchange(frames, std::move(ends.first));
+            uplink_sieve_.emplace(*gate_, std::move(ends.second), uplink_frames_);
+        }
+        monitor_.ask(AttachPort{Uplink::guest_state().links.front().tag, virtio::NetDevice::Framing::plain},
+                     {frames.get()});
+    }
+
+    void answer_by_policy(const protocol::Datagram& query) {
+        gate_->resolve(query.bytes,
+                       [this, resolver = query.resolver, client = query.client](const std::string& answer) {
+                           if (!line_.congested())
+                               line_.send(NetworkOrder(protocol::Datagram{resolver, client, answer}));
+                       });
+    }
+
     void hear_waiter() {
         awaited_ = waiter_.receive_unless_closed<Done>().has_value();
         if (awaited_) return refresh();
@@ -75,7 +89,7 @@ private:
         Takeover::Outcome outcome =
             takeover_ ? takeover_->follow() : Takeover::Outcome{Uplink::guest_state()};
         outcome.state.resolvers = net::find_resolvers(udp_table_);
-        resolvers_.allow(outcome.state.resolvers);
+        if (!gate_) resolvers_.allow(outcome.state.resolvers);
         host_failure_ = outcome.failure;
         if (outcome.state == sent_ && guest_failure_.empty()) return settle();
         sent_ = std::move(outcome.state);
@@ -104,6 +118,8 @@ private:
                                     return stale_ ? refresh() : settle();
                                 },
                                 [&](const protocol::Listening& listening) {
+                                    // Under a policy, a guest takes none of the host's own ports.
+                                    if (uplink_sieve_) return;
                                     for (const std::string& failure : ports_.mirror(listening.endpoints))
                                         warn("relay a port: " + failure);
                                     line_.send(NetworkOrder(protocol::Mirrored{}));
@@ -114,7 +130,9 @@ private:
                                                                             .ticket = request.ticket}))
                                         line_.send(NetworkOrder(protocol::Refused{request.ticket}));
                                 },
-                                [&](const protocol::Datagram& query) { resolvers_.ask(query); }};
+                                [&](const protocol::Datagram& query) {
+                                    gate_ ? answer_by_policy(query) : resolvers_.ask(query);
+                                }};
         std::visit(handle, decode<protocol::NetworkReport>(report));
     }
 
@@ -138,8 +156,11 @@ private:
     Channel& waiter_;
     EventLoop loop_;
     Fd udp_table_ = open_file("/proc/self/net/udp", O_RDONLY);
+    std::optional<net::Gate> gate_;
     std::optional<Takeover> takeover_;
     std::optional<Uplink> uplink_;
+    Fd uplink_frames_;
+    std::optional<net::Sieve> uplink_sieve_;
     EventLoop::Watch source_watch_, waiter_watch_;
     net::Line line_{loop_, protocol::guest_message_limit,
                     [this](std::string_view report) { hear_guest(report); }, [this] { loop_.stop(); }};
@@ -157,7 +178,7 @@ private:
 }  // namespace
 
 void keep_network(const KeeperPlan& plan, MonitorLink& monitor, Channel& waiter) {
-    if (!plan.own_namespace) enter_namespace(plan.first);
+    if (!plan.own_namespace) enter_network_namespace(plan.first);
     ::close(plan.first.pidfd().get());
     std::optional<Keeper> keeper;  // Outlives the report of a failure, and so its rules outlive the guest.
     try {

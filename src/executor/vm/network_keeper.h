@@ -2,14 +2,16 @@
 #pragma once
 
 #include "executor/vm/network_helper.h"
+#include "net/gate.h"
 
 namespace runcell::executor::vm {
 
 struct KeeperPlan {
     const Process& first;  // Whose namespace it is.
-    bool own_namespace;    // The runtime is in it already.
-    bool host_network;     // It must not be changed.
-    bool low_ports;        // The guest's listeners below 1024 are relayed too.
+    std::optional<net::GatePlan>& gate;
+    bool own_namespace;  // The runtime is in it already.
+    bool host_network;   // It must not be changed.
+    bool low_ports;      // The guest's listeners below 1024 are relayed too.
 };
 
 // Each Done from `waiter` is answered once the guest is up to date, or with what went wrong.

@@ -39,8 +39,8 @@ Fd claim_namespace() {
 
 }  // namespace
 
-Takeover::Takeover(MonitorLink& monitor, std::string tun)
-    : claim_(claim_namespace()), monitor_(monitor), tun_(std::move(tun)) {}
+Takeover::Takeover(MonitorLink& monitor, std::string tun, net::Gate* gate)
+    : claim_(claim_namespace()), monitor_(monitor), tun_(std::move(tun)), gate_(gate) {}
 
 // An interface may be renamed or removed between the survey and the rules.
 Takeover::Outcome Takeover::follow() {
@@ -70,6 +70,8 @@ Takeover::Outcome Takeover::follow_once() {
     for (Link& link : links) {
         Port& port = port_for(link.index);
         link.tag = port.tag;
+        // With offloads, a guest could have the host rewrite a packet after it has been judged.
+        link.offloads = gate_ == nullptr;
         try {
             // Engines rename an interface before they bring it up.
             if (link.up && !port.diversion) divert(port, link);
@@ -95,13 +97,19 @@ void Takeover::divert(Port& port, const Link& link) {
     if (!filter_) filter_ = net::nft::open_socket();
     const net::Diversion& diversion = port.diversion.emplace(link, tun_, routes_, *filter_);
     port.name = link.name;
-    monitor_.ask(AttachPort{port.tag, virtio::NetDevice::Framing::offloaded}, {diversion.tap().get()});
+    if (gate_ == nullptr)
+        return monitor_.ask(AttachPort{port.tag, virtio::NetDevice::Framing::offloaded},
+                            {diversion.tap().get()});
+    std::pair<Fd, Fd> ends = net::make_frame_sockets();
+    port.sieve.emplace(*gate_, std::move(ends.first), diversion.tap());
+    monitor_.ask(AttachPort{port.tag, virtio::NetDevice::Framing::plain}, {ends.second.get()});
 }
 
 // The monitor lets go first, or the guest's frames would reach the namespace's own stack.
 void Takeover::release(Port& port) {
     if (!port.diversion) return;
     monitor_.ask(DetachPort{port.tag});
+    port.sieve.reset();
     port.diversion.reset();
 }
 

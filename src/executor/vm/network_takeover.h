@@ -6,6 +6,7 @@
 
 #include "executor/vm/network_helper.h"
 #include "net/diversion.h"
+#include "net/sieve.h"
 #include "net/survey.h"
 
 namespace runcell::executor::vm {
@@ -14,7 +15,8 @@ namespace runcell::executor::vm {
 class Takeover {
 public:
     // Refuses a namespace that another VM has. `tun` is where /dev/net/tun will be found.
-    Takeover(MonitorLink& monitor, std::string tun);
+    // Frames pass through `gate`, unless that is null.
+    Takeover(MonitorLink& monitor, std::string tun, net::Gate* gate);
 
     const Fd& changes() const { return events_.fd(); }  // Readable when it is time to follow again.
 
@@ -29,6 +31,7 @@ private:
         std::uint16_t tag = 0;
         std::string name;  // Rules know an interface by this.
         std::optional<net::Diversion> diversion;
+        std::optional<net::Sieve> sieve;
     };
 
     Outcome follow_once();
@@ -39,6 +42,7 @@ private:
     Fd claim_;  // Given up last.
     MonitorLink& monitor_;
     std::string tun_;
+    net::Gate* gate_;
     net::netlink::Socket events_ = net::watch_namespace();
     net::netlink::Socket routes_{NETLINK_ROUTE};
     std::optional<net::netlink::Socket> filter_;

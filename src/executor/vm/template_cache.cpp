@@ -6,6 +6,7 @@
 
 #include <algorithm>
 
+#include "base/digest.h"
 #include "base/file.h"
 #include "base/log.h"
 #include "base/phases.h"
@@ -23,18 +24,10 @@ constexpr const char* draft_name = "draft";
 // Checking memory would take longer than a start. But any write moves a file's time away from this one.
 constexpr timespec seal{1, 0};
 
-// No program can set a file's time of change, so new contents always show here.
-std::string identity_of(const std::string& path) {
-    struct stat status {};
-    check(::stat(path.c_str(), &status), "stat", path);
-    return format("{} {} {} {}.{};", status.st_dev, status.st_ino, status.st_size, status.st_ctim.tv_sec,
-                  status.st_ctim.tv_nsec);
-}
-
 // With the boot id in it, a template that a crash left unsynced is never looked for again.
 std::string name_for(const VmSettings& settings, const VmSize& size) {
-    const std::string facts = current_boot_id() + vmm::kvm::host_identity() + identity_of("/proc/self/exe") +
-                              identity_of(settings.kernel) + identity_of(settings.initrd);
+    const std::string facts = current_boot_id() + vmm::kvm::host_identity() + stamp_of("/proc/self/exe") +
+                              stamp_of(settings.kernel) + stamp_of(settings.initrd);
     const XXH128_hash_t hash = XXH3_128bits(facts.data(), facts.size());
     return format("{}m-{}c-{:016x}{:016x}", size.memory_mib, size.cpus, hash.high64, hash.low64);
 }

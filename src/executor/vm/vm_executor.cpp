@@ -8,6 +8,7 @@
 #include "base/phases.h"
 #include "container/cgroup/folders.h"
 #include "executor/host/ps.h"
+#include "executor/policing.h"
 #include "executor/vm/guest_link.h"
 #include "executor/vm/guest_reports.h"
 #include "executor/vm/host_side.h"
@@ -71,6 +72,11 @@ public:
 
     Pending create(const Subject& subject, const Launch& launch, const Creation& creation) override {
         if (pod_) {
+            if (creation.policy && policy_in_force(pod_->folder).dump() != creation.policy->to_json().dump())
+                fail(
+                    "the network policy cannot be enforced: the VM of container {}, which this one would "
+                    "join, has another or none",
+                    first_->id);
             link_to_monitor(*pod_, subject.folder);
             return launch_member(link(subject), subject, launch, creation);
         }

@@ -19,7 +19,7 @@ namespace {
 using oci::Mount;
 
 std::optional<protocol::SharedMemory> as_shared_memory(const Mount& mount) {
-    if (mount.destination != "/dev/shm" || mount.kind != Mount::Kind::bind ||
+    if (mount.destination != "/dev/shm" || mount.kind != Mount::Kind::bind || mount.staged ||
         file_name(mount.source) != "shm")
         return std::nullopt;
     const Fd source = open_if_exists(mount.source, O_PATH);
@@ -40,7 +40,7 @@ bool can_be_shared(const oci::Spec& spec, std::vector<Mount>::const_iterator mou
         return lies_in_it(later.destination) || is_within(mount->destination, later.destination);
     };
     const auto receives_mounts = [](unsigned long flags) { return (flags & (MS_SLAVE | MS_SHARED)) != 0; };
-    return mount->kind == Mount::Kind::bind && !protocol::is_mounted_in_guest(*mount) &&
+    return mount->kind == Mount::Kind::bind && !mount->staged && !protocol::is_mounted_in_guest(*mount) &&
            (mount->flags.set & MS_REMOUNT) == 0 && mount->id_map == Mount::IdMap::none &&
            mount->destination != "/" && std::ranges::none_of(mount->propagation, receives_mounts) &&
            std::none_of(mount + 1, spec.mounts.end(), overlaps) &&

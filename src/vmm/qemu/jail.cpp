@@ -58,6 +58,7 @@ void leave_caller(const Inmate& inmate, std::vector<int> keep) {
     sigset_t none{};
     check(::sigprocmask(SIG_SETMASK, &none, nullptr), "unblock signals");
     ::signal(SIGCHLD, SIG_DFL);
+    ::signal(SIGPIPE, SIG_IGN);  // Its owner may stop listening to its output.
     const rlimit no_core{};
     check(::setrlimit(RLIMIT_CORE, &no_core), "forbid core dumps");
     ::umask(022);
@@ -167,6 +168,7 @@ Process start_program(const Inmate& inmate) {
 }
 
 int keep_watch(const Inmate& inmate, Channel& owner, const Process& owner_process, const Fd& end) {
+    ::prctl(PR_SET_NAME, "runcell-warden");
     leave_caller(inmate, {owner.socket().get(), owner_process.pidfd().get(), end.get()});
     const Root root(inmate);
     const Process program = start_program(inmate);

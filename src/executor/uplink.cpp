@@ -1,4 +1,4 @@
-#include "executor/vm/network_uplink.h"
+#include "executor/uplink.h"
 
 #include <linux/rtnetlink.h>
 #include <sys/un.h>
@@ -8,7 +8,7 @@
 #include "net/endpoint.h"
 #include "net/netlink.h"
 
-namespace runcell::executor::vm {
+namespace runcell::executor {
 namespace {
 
 using namespace std::chrono_literals;
@@ -24,7 +24,7 @@ struct Addresses {
     const char* gateway;
     std::uint8_t prefix_length;
 };
-constexpr Addresses v4{AF_INET, "198.19.254.100", "198.19.254.2", 24};
+constexpr Addresses v4{AF_INET, "198.19.254.100", Uplink::gateway, 24};
 constexpr Addresses v6{AF_INET6, "fd00::100", "fd00::2", 64};
 
 constexpr std::uint32_t mtu = 65520;
@@ -33,19 +33,19 @@ constexpr const char* socket_name = "frames";
 
 std::string find_slirp() {
     const std::optional<std::string> path = find_program("slirp4netns");
-    if (!path)
-        fail(
-            "a VM on the host's network needs slirp4netns 1.2 on the PATH: install that "
-            "package");
+    if (!path) fail("reaching the host's network needs slirp4netns 1.2 on the PATH: install that package");
     return real_path(*path);
 }
 
-vmm::qemu::Inmate inmate(const Fd& output) {
+vmm::qemu::Inmate inmate(const Fd& output, bool reaches_host_loopback) {
     const std::string program = find_slirp();
+    std::vector<std::string> arguments = {
+        program,         "--target-type=bess", format("--mtu={}", mtu), format("--cidr={}", subnet),
+        "--enable-ipv6", "--disable-dns",      "--enable-seccomp"};
+    if (!reaches_host_loopback) arguments.emplace_back("--disable-host-loopback");
+    arguments.push_back(format("{}/{}", folder, socket_name));
     return {.program = program,
-            .arguments = {program, "--target-type=bess", format("--mtu={}", mtu), format("--cidr={}", subnet),
-                          "--enable-ipv6", "--disable-host-loopback", "--disable-dns", "--enable-seccomp",
-                          format("{}/{}", folder, socket_name)},
+            .arguments = arguments,
             .output = output.get(),
             .shares_network = true,
             .scratch = folder};
@@ -53,7 +53,7 @@ vmm::qemu::Inmate inmate(const Fd& output) {
 
 }  // namespace
 
-Uplink::Uplink() : jail_(inmate(output_.write)) {
+Uplink::Uplink(bool reaches_host_loopback) : jail_(inmate(output_.write, reaches_host_loopback)) {
     output_.write = Fd();
     connect();
     jail_.empty_root();
@@ -102,4 +102,4 @@ protocol::Endpoint Uplink::guest_address(bool is_v6) {
     return net::parse_endpoint((is_v6 ? v6 : v4).guest);
 }
 
-}  // namespace runcell::executor::vm
+}  // namespace runcell::executor

@@ -1,0 +1,128 @@
+#include <sched.h>
+#include <unistd.h>
+
+#include "base/file.h"
+#include "base/log.h"
+#include "base/random.h"
+#include "cli/duration.h"
+#include "cli/launch_flags.h"
+#include "container/user_namespace.h"
+#include "executor/host/sealed_program.h"
+#include "runtime/run_store.h"
+#include "runtime/stage/listing.h"
+#include "runtime/trial.h"
+
+namespace runcell::cli {
+namespace {
+
+using runtime::TrialMount;
+
+constexpr Flag flags[] = {
+    {"name", "", "ID", "the id of the container and its record (default: a random one)"},
+    {"rootfs", "", "DIR|host", "the root, to which writes are thrown away (default: the host's system)"},
+    {"mount", "", "PATH[:AT][:MODE]", "add a path of the host's; MODE is ro (the default), rw or staged"},
+    {"env", "e", "NAME[=VALUE]", "set a variable, or pass on this one's"},
+    {"allow", "", "DESTINATION",
+     "let it reach a host, *.suffix, address or range, with an optional :port, or all"},
+    {"deny", "", "DESTINATION", "keep it from one, whatever is allowed"},
+    timeout_flag};
+
+TrialMount parse_mount(const std::string& text) {
+    constexpr Named<TrialMount::Access> modes[] = {{"ro", TrialMount::Access::read},
+                                                   {"rw", TrialMount::Access::write},
+                                                   {"staged", TrialMount::Access::staged}};
+    std::vector<std::string> parts = split(text, ':');
+    TrialMount mount;
+    for (const auto& [name, access] : modes) {
+        if (parts.size() < 2 || parts.back() != name) continue;
+        mount.access = access;
+        parts.pop_back();
+        break;
+    }
+    if (parts.empty() || parts.size() > 2 || (parts.size() == 2 && !parts.back().starts_with('/')))
+        fail("--mount: \"{}\" is not PATH[:AT][:ro|rw|staged], where AT is absolute", text);
+    mount.source = within("--mount", [&] { return real_path(parts.front()); });
+    mount.destination = absolute_path(parts.back());
+    return mount;
+}
+
+runtime::Trial read_trial(const Arguments& arguments) {
+    runtime::Trial trial{.id = arguments.value("name", format("try-{:08x}", random_value<std::uint32_t>())),
+                         .command = arguments.operands(),
+                         .timeout = read_duration(arguments, "timeout")};
+    if (const std::string root = arguments.value("rootfs", "host"); root != "host")
+        trial.root = within("--rootfs", [&] { return real_path(root); });
+    for (const std::string& text : arguments.values("mount")) trial.mounts.push_back(parse_mount(text));
+    for (const std::string& variable : arguments.values("env")) {
+        const char* value = std::getenv(variable.c_str());
+        const bool has_value = variable.find('=') != std::string::npos;
+        if (!has_value && value == nullptr) fail("--env: {} is not set here", variable);
+        trial.environment.push_back(has_value ? variable : format("{}={}", variable, value));
+    }
+    return trial;
+}
+
+// The configuration file's rules hold as well.
+void add_rules(runtime::Settings& settings, const Arguments& arguments) {
+    net::Policy& policy = settings.policy ? *settings.policy : settings.policy.emplace();
+    for (const std::string& rule : arguments.values("allow"))
+        policy.allow.push_back(within("--allow", [&] { return net::Rule::parse(rule); }));
+    for (const std::string& rule : arguments.values("deny"))
+        policy.deny.push_back(within("--deny", [&] { return net::Rule::parse(rule); }));
+}
+
+std::string last_line(const Json& document) {
+    const Field record(document);
+    const auto id = record["id"].as<std::string>();
+    const Json& changes = record["changes"].json();
+    std::string line = format("runcell: {}: {}{}", id,
+                              record["outcome"]["kind"].as<std::string>() == "timeout" ? "timed out; " : "",
+                              runtime::summarize(changes));
+    if (const Json* files = changes.find("files"); files == nullptr || !files->items().empty())
+        line += " (see `runcell stage diff`)";
+    if (const std::size_t refused = record["refused"].json().items().size())
+        line += format("; {} refused by the network policy (see `runcell record`)", refused);
+    return line + '\n';
+}
+
+// Only a program that was started inside a user namespace may join those of its hidden children.
+[[noreturn]] void start_again_as_own_root(char** argv) {
+    container::become_own_root();
+    check(::unshare(CLONE_NEWNS),
+          "make a mount namespace");  // In which the program can be sealed without a copy.
+    const std::string program = real_path("/proc/self/exe");
+    ::execv(program.c_str(), argv);
+    throw SystemError(errno, "run", program);
+}
+
+int try_it(const Invocation& call) {
+    if (::geteuid() != 0) start_again_as_own_root(call.argv);
+    if (call.settings.executor == runtime::ExecutorKind::host) executor::run_from_sealed_program(call.argv);
+    runtime::Settings settings = call.settings;
+    add_rules(settings, call.arguments);
+    const runtime::Trial trial = read_trial(call.arguments);
+    try {
+        const int status = runtime::run_trial(settings, trial);
+        write_all(STDERR_FILENO, last_line(runtime::Run::find(settings.records, trial.id).value().record()));
+        return status;
+    } catch (const std::runtime_error& error) {
+        // As in a shell.
+        const std::string_view reason = error.what();
+        if (!reason.starts_with("exec: ")) throw;
+        log::error(reason);
+        return reason.ends_with(describe_errno(EACCES)) ? 126 : 127;
+    }
+}
+
+}  // namespace
+
+constexpr Command try_command{"try",
+                              "[--] COMMAND [ARG...]",
+                              "run a command with no image, and the current folder staged",
+                              try_it,
+                              flags,
+                              1,
+                              Command::any_number,
+                              125};
+
+}  // namespace runcell::cli

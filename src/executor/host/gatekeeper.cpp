@@ -1,0 +1,107 @@
+#include "executor/host/gatekeeper.h"
+
+#include <linux/capability.h>
+#include <net/if.h>
+#include <sched.h>
+#include <sys/epoll.h>
+// After the C library's, which it defers to.
+#include <linux/rtnetlink.h>
+
+#include "base/background.h"
+#include "container/identity.h"
+#include "executor/network_namespace.h"
+#include "executor/policing.h"
+#include "executor/uplink.h"
+#include "net/links.h"
+#include "net/packet_queue.h"
+#include "net/sieve.h"
+#include "net/tap.h"
+
+namespace runcell::executor {
+namespace {
+
+Fd make_interface() {
+    const protocol::NetworkState state = Uplink::guest_state();
+    std::string name = state.links.front().name;
+    Fd tap = net::open_tap("/dev/net/tun", name, false);
+    const net::netlink::Socket routes(NETLINK_ROUTE);
+    const int index = net::link_index(routes, name);
+    net::change_link(routes, index, IFF_UP, IFF_UP, net::netlink::number(IFLA_MTU, state.links.front().mtu));
+    for (const protocol::NetworkEntry& entry : state.entries) {
+        try {
+            routes.perform(net::request_for(entry, index, "configure the container's interface"));
+        } catch (const SystemError& error) {
+            if (error.code() != EACCES && error.code() != EOPNOTSUPP) throw;  // The host has no IPv6.
+        }
+    }
+    return tap;
+}
+
+void run_until_end(EventLoop& loop, const Process& first, const Channel& creator) {
+    container::keep_capabilities(container::capability_set({CAP_NET_ADMIN}));
+    const auto ending = loop.watch(first.pidfd(), EPOLLIN, [&](std::uint32_t) { loop.stop(); });
+    creator.send(Done{});
+    loop.run();
+}
+
+void keep_uplink(net::GatePlan plan, const Process& first, const Channel& creator) {
+    EventLoop loop;
+    Uplink uplink(net::opens_host_loopback(plan.policy));
+    const Fd frames = uplink.take_frames();
+    enter_network_namespace(first);
+    net::Gate gate(loop, std::move(plan), net::parse_address(Uplink::gateway));
+    const net::Sieve sieve(gate, make_interface(), frames);
+    run_until_end(loop, first, creator);
+}
+
+void keep_namespace(net::GatePlan plan, const Process& first, const Channel& creator) {
+    EventLoop loop;
+    enter_network_namespace(first);
+    net::Gate gate(loop, std::move(plan), std::nullopt);
+    const net::PacketQueue queue(gate);
+    try {
+        run_until_end(loop, first, creator);
+    } catch (const ChannelBroken&) {
+        first.wait_for_exit();  // A delete ends the lookups a moment before the container.
+    }
+    queue.open_up();
+}
+
+}  // namespace
+
+void check_can_be_policed(const oci::Process& process) {
+    const oci::Capabilities& sets = process.capabilities;
+    if (((sets.bounding | sets.permitted | sets.inheritable) &
+         container::capability_set({CAP_NET_ADMIN, CAP_NET_RAW, CAP_SYS_ADMIN})) != 0)
+        fail(
+            "process.capabilities: on the host executor, a network policy cannot hold against CAP_NET_ADMIN, "
+            "CAP_NET_RAW or CAP_SYS_ADMIN: drop them");
+}
+
+oci::Spec policed(oci::Spec spec) {
+    check_can_be_policed(spec.process);
+    oci::Namespaces& namespaces = spec.namespaces;
+    if (!namespaces.creates(CLONE_NEWPID))
+        fail("linux.namespaces: on the host executor, a network policy needs a new pid namespace");
+    if (!is_on_host_network(namespaces)) return spec;
+    std::erase_if(namespaces.joined,
+                  [](const oci::JoinedNamespace& joined) { return joined.flag == CLONE_NEWNET; });
+    namespaces.created |= CLONE_NEWNET;
+    return spec;
+}
+
+// It ends by itself after the container, since it may have rules to remove.
+void start_gatekeeper(const oci::Spec& asked, const Subject& subject, const Creation& creation,
+                      const Process& first) {
+    net::GatePlan plan = prepare_gate(subject, creation);
+    const auto keep = is_on_host_network(asked.namespaces) ? keep_uplink : keep_namespace;
+    Child keeper = spawn({}, [&](Channel& creator) {
+        go_into_background("runcell-network", {creator.socket().get(), first.pidfd().get(),
+                                               plan.lookups.socket().get(), plan.refusals.get()});
+        keep(std::move(plan), first, creator);
+        return 0;
+    });
+    within("the network policy cannot be enforced", [&] { keeper.channel.receive<Done>(); });
+}
+
+}  // namespace runcell::executor

@@ -1,0 +1,15 @@
+// What both executors need to hold a container to a network policy.
+#pragma once
+
+#include "executor/executor.h"
+#include "net/gate.h"
+
+namespace runcell::executor {
+
+// Starts the process that looks names up, and leaves the policy and the refusals in the state folder.
+net::GatePlan prepare_gate(const Subject& subject, const Creation& creation);
+
+Json policy_in_force(const Fd& state_folder);  // Null if there is none.
+Json read_refusals(const Fd& state_folder);
+
+}  // namespace runcell::executor

@@ -1,0 +1,41 @@
+// A folder in which paths lead only down and through no symlink. They are clean, and "/" is the folder.
+#pragma once
+
+#include <fcntl.h>
+#include <sys/stat.h>
+
+#include <optional>
+#include <string>
+
+#include "base/fd.h"
+
+namespace runcell::fs {
+
+class Tree {
+public:
+    struct Found {
+        Fd file;  // O_PATH. A symlink is itself the result.
+        struct statx status;
+    };
+
+    explicit Tree(Fd top) : top_(std::move(top)) {}
+
+    std::optional<Found> find(const std::string& path) const;
+    Fd open_folder(const std::string& path, int flags = O_PATH) const;
+    Fd open_regular(const std::string& path, int flags) const;
+
+private:
+    Fd open(const std::string& path, int flags) const;
+
+    Fd top_;
+};
+
+std::string target_of(const Fd& symlink);
+
+// Into an empty file. Holes stay holes.
+void copy_contents(const Fd& from, const Fd& to);
+
+// Removes a folder of any depth, with all that it holds. It follows no symlink and enters no mount.
+void remove_tree(const Fd& parent, const std::string& name);
+
+}  // namespace runcell::fs

@@ -1,0 +1,30 @@
+// `try`: a bundle made on the spot, in memory, around a command and the current folder.
+#pragma once
+
+#include <chrono>
+
+#include "runtime/settings.h"
+
+namespace runcell::runtime {
+
+struct TrialMount {
+    enum class Access { read, write, staged };
+
+    std::string source, destination;  // Both absolute.
+    Access access = Access::read;
+};
+
+struct Trial {
+    std::string id;
+    std::vector<std::string> command;
+    std::vector<std::string> environment;  // Besides the few variables that are always passed on.
+    std::string root;                      // Empty for the host's own system.
+    std::vector<TrialMount> mounts;
+    std::optional<std::chrono::nanoseconds> timeout;
+};
+
+// Returns the command's status, with its record complete. The process must be root, at least of a user
+// namespace, and is left in a mount namespace of its own.
+int run_trial(Settings settings, const Trial& trial);
+
+}  // namespace runcell::runtime
