@@ -38,7 +38,7 @@ setup() {
     mistake "invalid value for --format" list --format xml
     mistake "invalid value for --preserve-fds" run --preserve-fds -1 "$ID"
     mistake 'unknown signal "HALT"' kill "$ID" HALT
-    mistake "--interval" events --interval 5 "$ID"
+    mistake "--interval" events --interval soon "$ID"
 }
 
 @test "the configuration file chooses the executor, a flag overrides it, and a wrong key is refused" {

@@ -181,6 +181,14 @@ make_nest() {
     same "$output" /../marker yes no
 }
 
+@test "a shared root is no slave of the mount that it lies on" {
+    mount --bind --make-shared rootfs rootfs
+    workload 'awk "\$5 == \"/\"" /proc/self/mountinfo | grep -oE "shared|master"' '.linux.rootfsPropagation = "shared"'
+    run -0 runcell run "$ID"
+    umount rootfs
+    same "$output" shared
+}
+
 @test "--no-pivot with a shared root unmounts nothing of the host's" {
     only_on host
     mkdir shared

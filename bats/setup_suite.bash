@@ -16,6 +16,12 @@ make_bundle_fixture() {
     chown -R "${1:-0}:${1:-0}" "$bundle" "$FIXTURES/cache$1"
 }
 
+# open_up DEVICE MAJOR MINOR: as distributions have it, but only in the sandbox.
+open_up() {
+    mknod --mode 666 "/run/${1##*/}" c "$2" "$3"
+    mount --bind "/run/${1##*/}" "$1"
+}
+
 setup_suite() {
     local build=${BASH_SOURCE[0]%/*}/../build
     FIXTURES=$(mktemp -d)
@@ -29,4 +35,6 @@ setup_suite() {
     echo '{"guestTimeoutSeconds": 300}' >"$FIXTURES/settings.json"
     make_bundle_fixture "${ROOTLESS:+54321}"
     [[ -z ${ROOTLESS:-} || -z ${RUNCELL_IN_LAB:-} ]] || chmod 666 /dev/kvm
+    [[ -z ${ROOTLESS:-} ]] || open_up /dev/fuse 10 229
+    [[ -z ${ROOTLESS:-} ]] || open_up /dev/net/tun 10 200
 }

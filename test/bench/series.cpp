@@ -9,6 +9,7 @@
 #include "base/field.h"
 #include "base/file.h"
 #include "test/bench/counters.h"
+#include "test/bench/statistics.h"
 #include "test/bench/subjects.h"
 
 namespace runcell::bench {
@@ -88,27 +89,25 @@ void remove_sleepers(const Runtime& runtime) {
         run_or_throw(runtime({"delete", "--force", sleeper(count)}));
 }
 
-Json side_by_side(const Runtime& runtime) {
-    warm_up(runtime);
-    Attempts attempts;
-    const std::vector<Json> times = start_sleepers(runtime, attempts);
-    remove_sleepers(runtime);
-    return Json::object({{"subject", runtime.name + " side by side"},
-                         {"ms", Json::object({{"first", times.front()}, {"hundredth", times.back()}})},
-                         {"counts", Json::object({{"failures", attempts.failures}})}});
+Json median_of(std::span<const Json> times) {
+    std::vector<double> values;
+    for (const Json& time : times) values.push_back(std::stod(time.text()));
+    return Json::number(format("{:.3f}", percentile(values, 0.5)));
 }
 
 Json idle(const Runtime& runtime) {
     warm_up(runtime, 1min);
     const std::int64_t free_before = free_kib();
     Attempts attempts{.limit = 1min};
-    start_sleepers(runtime, attempts);
+    const std::vector<Json> times = start_sleepers(runtime, attempts);
     std::this_thread::sleep_for(60s);  // Guests tidy their memory in the background at first.
     const std::int64_t each = (free_before - free_kib()) / containers;
     // This fails for one that has stopped, and so would have cost nothing.
     for (int count = 0; count < containers; ++count) run_or_throw(runtime({"kill", sleeper(count), "KILL"}));
     remove_sleepers(runtime);
     return Json::object({{"subject", runtime.name + " idle"},
+                         {"ms", Json::object({{"firstTen", median_of(std::span(times).first(10))},
+                                              {"lastTen", median_of(std::span(times).last(10))}})},
                          {"counts", Json::object({{"kibEach", each}, {"failures", attempts.failures}})}});
 }
 
@@ -138,9 +137,7 @@ std::vector<std::function<Json()>> series_of(const std::string& group) {
     std::vector<std::function<Json()>> series;
     for (const Runtime& runtime : {runcell_with({"--accel", "kvm"}), peer("runc")}) {
         if (group == "idle") series.emplace_back([=] { return idle(runtime); });
-        if (group != "density") continue;
-        series.emplace_back([=] { return back_to_back(runtime); });
-        series.emplace_back([=] { return side_by_side(runtime); });
+        if (group == "density") series.emplace_back([=] { return back_to_back(runtime); });
     }
     return series;
 }

@@ -77,6 +77,28 @@ Subject qemu_with_virtiofsd(const std::string& name, const std::string& root, in
     return subject;
 }
 
+// `try` beside a plain run of the same program: busybox's, and the host's own. test/bench/batch has made the
+// project, beside which the records go: on a disk, except in the lab.
+std::vector<Subject> trials(const Command& flags) {
+    const Runtime runtime = runcell_with(flags);
+    const std::string project = real_path("project");
+    const auto trying = [&](const std::string& name, const Command& words) {
+        Subject subject = running(runtime, name, {});
+        subject.steps[0].commands = {
+            Runtime{name, runtime({"--records", project + "-records", "try", "--name", id})}(words)};
+        subject.folder = project;
+        return subject;
+    };
+    const std::string system = make_bundle("system", {"/usr/bin/true"}, [](Json& config) {
+        for (const char* path : {"/usr", "/lib", "/lib64"})
+            config["mounts"].push_back(Json::object(
+                {{"destination", path}, {"source", path}, {"options", Json::array({"rbind", "ro"})}}));
+    });
+    return {trying("try", {"true"}), running(runtime, "run of the host's true", system),
+            trying("try in busybox", {"--rootfs", absolute_path("busybox"), "/bin/true"}),
+            running(runtime, "run", make_bundle("true", {"/bin/true"}))};
+}
+
 std::vector<Subject> start_group() {
     const Runtime kvm = runcell_with({"--accel", "kvm"}), runc = peer("runc"), crun = peer("crun"),
                   runsc = peer("runsc");
@@ -172,27 +194,44 @@ std::vector<Subject> network_group() {
     return subjects;
 }
 
-// Here the peer's processor and guest are set up as ours are, so that only the file server differs.
-std::vector<Subject> files_group() {
-    const std::string bundle = make_bundle("files", {"/bin/sh", "/file-work"}, [](Json& config) {
-        config["root"] = Json::object({{"path", absolute_path("debian")}});
-        with_memory(1024)(config);
-    });
-    std::vector<Subject> subjects = {
-        running(runcell_with({"--accel", "software"}), "runcell files", bundle),
-        qemu_with_virtiofsd(
-            "virtiofsd files", "debian", 1024, "max,erms=off,la57=off,mpx=off,svm=off",
-            "IN_CGROUP=1 noreplace-smp clearcpuid=cx16 init_on_alloc=1 noapictimer /bin/sh /file-work")};
+Subject doing_file_work(const std::string& name, bool staged) {
+    const std::string bundle = make_bundle(
+        staged ? "staged" : "files", {"/bin/sh", "/file-work", staged ? "/staged" : ""}, [&](Json& config) {
+            config["root"] = Json::object({{"path", absolute_path("debian")}});
+            with_memory(1024)(config);
+            if (!staged) return;
+            config["mounts"].push_back(Json::object({{"destination", "/staged"},
+                                                     {"source", absolute_path("debian")},
+                                                     {"options", Json::array({"bind", "staged"})}}));
+        });
+    return running(runcell_with({"--accel", "software", "--records", "records"}), name, bundle);
+}
+
+std::vector<Subject> timing_file_work(std::vector<Subject> subjects) {
     for (Subject& subject : subjects) {
         time_parts(subject, {"untar", "walk", "remove", "git", "write", "read"});
         subject.total = "all";
         subject.prepare = [] {
-            run_or_throw({"rm", "-rf", "debian/tree", "debian/written"});
+            run_or_throw({"rm", "-rf", "debian/tree", "debian/written", "records"});
             // The last virtiofsd outlives its QEMU, and holds its socket.
             std::this_thread::sleep_for(std::chrono::seconds(3));
         };
     }
     return subjects;
+}
+
+// Here the peer's processor and guest are set up as ours are, so that only the file server differs.
+std::vector<Subject> files_group() {
+    return timing_file_work(
+        {doing_file_work("runcell files", false),
+         qemu_with_virtiofsd(
+             "virtiofsd files", "debian", 1024, "max,erms=off,la57=off,mpx=off,svm=off",
+             "IN_CGROUP=1 noreplace-smp clearcpuid=cx16 init_on_alloc=1 noapictimer /bin/sh /file-work")});
+}
+
+std::vector<Subject> staged_group() {
+    return timing_file_work(
+        {doing_file_work("staged files", true), doing_file_work("unstaged files", false)});
 }
 
 }  // namespace
@@ -209,8 +248,8 @@ void Runtime::remove(const std::string& container) const {
 
 Runtime runcell_with(const Command& flags) {
     const Runtime base{"runcell",
-                       {"./runcell", "--root", "state-runcell", "--cache", "cache", "--log", log_file,
-                        "--log-format", "json"}};
+                       {absolute_path("runcell"), "--root", absolute_path("state-runcell"), "--cache",
+                        absolute_path("cache"), "--log", absolute_path(log_file), "--log-format", "json"}};
     return {base.name, base(flags)};
 }
 
@@ -243,9 +282,21 @@ Subject running(const Runtime& runtime, const std::string& name, const std::stri
 }
 
 std::vector<Subject> subjects_of(const std::string& group) {
-    static constexpr Named<std::vector<Subject> (*)()> groups[] = {
-        {"start", start_group},       {"boot", boot_group},   {"load", load_group},      {"host", host_group},
-        {"software", software_group}, {"files", files_group}, {"network", network_group}};
+    static constexpr Named<std::vector<Subject> (*)()> groups[] = {{"start", start_group},
+                                                                   {"boot", boot_group},
+                                                                   {"load", load_group},
+                                                                   {"host", host_group},
+                                                                   {"software", software_group},
+                                                                   {"files", files_group},
+                                                                   {"network", network_group},
+                                                                   {"staged", staged_group},
+                                                                   {"try",
+                                                                    [] {
+                                                                        return trials({"--accel", "kvm"});
+                                                                    }},
+                                                                   {"try-host", [] {
+                                                                        return trials({"--executor", "host"});
+                                                                    }}};
     return Field(Json(group)).one_of(groups, "group")();
 }
 

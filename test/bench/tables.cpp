@@ -26,6 +26,11 @@ constexpr struct Comparison {
     {"host", "runcell host", "runc"},
     {"software", "runcell software", "QEMU with virtiofsd", "1.1 (0.9)"},
     {"files", "runcell files", "virtiofsd files", "1.0 (0.5)"},
+    {"staged", "staged files", "unstaged files", "1.5"},
+    {"try", "try", "run of the host's true", "1.5"},
+    {"try", "try in busybox", "run", "1.5"},
+    {"try-host", "try", "run of the host's true", "1.5"},
+    {"try-host", "try in busybox", "run", "1.5"},
 };
 
 std::string ratio_rows(const Result& ours, const Result& theirs, std::string_view target) {

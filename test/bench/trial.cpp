@@ -15,9 +15,10 @@ namespace {
 using namespace std::chrono;
 
 // Not base/process.h's fork, whose copy of this process would be charged to the subject.
-Process launch(const Command& command, const Fd& input, const Fd& output) {
+Process launch(const Command& command, const std::string& folder, const Fd& input, const Fd& output) {
     posix_spawn_file_actions_t actions;
     ::posix_spawn_file_actions_init(&actions);
+    ::posix_spawn_file_actions_addchdir_np(&actions, folder.c_str());
     for (int stream = 0; stream < 3; ++stream) {
         ::posix_spawn_file_actions_adddup2(&actions, (stream == 0 ? input : output).get(), stream);
     }
@@ -45,7 +46,7 @@ public:
     Json run() {
         for (const Step& step : subject_.steps) {
             for (const Command& command : step.commands)
-                running_.push_back(launch(command, input_.read, output_.write));
+                running_.push_back(launch(command, subject_.folder, input_.read, output_.write));
             if (!step.pid_file.empty()) {
                 if (const auto orphan = Process::open(std::stoi(read_file(step.pid_file))))
                     orphan->wait_for_exit();
@@ -106,7 +107,7 @@ void add_from_log(Json& sample, const std::string& log) {
         const auto message = Field(Json::parse(line))["msg"].as<std::string>();
         if (message.starts_with(requests))
             sample["counts"]["fuseRequests"] = Json::number(message.substr(requests.size()));
-        if (!message.starts_with("phases of run ")) continue;
+        if (!message.starts_with("phases of ")) continue;
         for (const std::string& phase : split(message.substr(message.find(':') + 1), ' ')) {
             const std::vector<std::string> sides = split(phase, '=');
             const std::vector<std::string> span = split(sides.at(1), '+');

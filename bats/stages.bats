@@ -1,0 +1,205 @@
+#!/usr/bin/env bats
+# shellcheck disable=SC2016 # Scripts are for the container's shell.
+load helpers
+load trial
+
+setup() { enter_project; }
+
+# Reviewing is the same whichever executor made the stage.
+about_reviewing() { [[ $WAY == host ]] || skip "it is about what comes after the run, and the host executor is quickest"; }
+
+EVERY_KIND='echo three >>src/edited; rm src/deleted; chmod 755 kept; ln -s kept link; mkdir empty; echo new >"a b"; ln "a b" twin
+    mv tree moved; echo more >>moved/inner/file; rm file-to-folder; mkdir file-to-folder; echo in >file-to-folder/file
+    rm -r folder-to-link; ln -s /etc folder-to-link; cp same copy; mv copy same; touch touched'
+
+make_every_kind() {
+    mkdir -p tree/inner folder-to-link
+    for file in tree/inner/file file-to-folder folder-to-link/passwd same touched; do echo "$file" >"$file"; done
+    hand_over
+    cp -a . ../expected
+    (cd ../expected && sh -c "$EVERY_KIND")
+    attempt "$EVERY_KIND"
+}
+
+@test "list, diff and apply agree with a plain folder on every kind of change" {
+    make_every_kind
+    same "$(stage list)" "added     a b" "added     empty/" "modified  file-to-folder/ (was a file)" "added     file-to-folder/file" \
+        "modified  folder-to-link -> /etc (was a folder)" "deleted   folder-to-link/passwd" "mode      kept (644 to 755)" "added     link -> kept" \
+        "added     moved/" "added     moved/inner/" "added     moved/inner/file" "deleted   src/deleted" "modified  src/edited" \
+        "deleted   tree/" "deleted   tree/inner/" "deleted   tree/inner/file" "added     twin"
+    same "$(stage diff src/edited)" "diff --git a/src/edited b/src/edited" "--- a/src/edited" "+++ b/src/edited" "@@ -1,2 +1,3 @@" " one" " two" +three
+    same "$(stage diff --json | jq --compact-output '.[] | select(.path == "kept") | [.change, .before.mode, .after.mode]')" '["mode","0644","0755"]'
+
+    cp -a . ../patched
+    mkdir ../patched/empty
+    stage diff | (cd ../patched && git apply)
+    same "$(contents_of ../patched)" "$(contents_of ../expected)"
+
+    before=$(stamps_of .)
+    same "$(stage apply --dry-run)" "$(stage list)"
+    same "$(stamps_of .)" "$before"
+    stage apply
+    same "$(contents_of .)" "$(contents_of ../expected)"
+    echo later >>src/edited
+    same "$(stage list)" ""
+}
+
+# random_script SEED COUNT: over few names, so that they often meet.
+random_script() {
+    awk -v seed="$1" -v count="$2" '
+        function path(text) { do text = text "/" substr("abc", 1 + int(rand() * 3), 1); while (rand() < 0.5); return "." text }
+        BEGIN {
+            srand(seed)
+            kinds = split("mkdir -p P|mkdir -p P|echo N >P|echo N >P|echo N >>P|rm P|rm -r P|rmdir P|mv -T P P|mv -T P P|ln -s /none/N P|chmod 7N P|truncate -s 1 P", kind, "|")
+            while (count--) {
+                line = kind[1 + int(rand() * kinds)]
+                while (sub(/P/, path(""), line)) continue
+                sub(/N/, 10 + int(rand() * 8), line)
+                print "(" line ") 2>&- || echo " count
+            }
+        }'
+}
+
+@test "random changes look the same as on a plain folder, and apply to the same" {
+    seeds=1 count=25
+    [[ $WAY != host ]] || seeds=12 count=80
+    for seed in $(seq "$seeds"); do
+        echo "seed $seed"
+        rm -rf ./* ../expected
+        random_script "$((seed + 1000))" 60 | sh >/dev/null
+        hand_over
+        cp -a . ../expected
+        script="$(random_script "$seed" "$count"); find . -printf '%p %y %m %l\n' | LC_ALL=C sort; grep -r '' . | LC_ALL=C sort"
+        same "$(attempt "$script")" "$(cd ../expected && sh -c "$script")"
+        stage apply >/dev/null
+        same "$(contents_of .)" "$(contents_of ../expected)"
+    done
+}
+
+@test "1,024 files and 64 MiB give an exact diff, and the folder is untouched" {
+    before=$(stamps_of .)
+    run -0 attempt 'mkdir out; cd out; yes "$(seq 1000)" | head -c 64M | tee /tmp/all | split -d -a 4 -b 64K; sha256sum </tmp/all'
+    same "$(stamps_of .)" "$before"
+    same "$(stage list | tail -n +2)" "$(seq -f 'added     out/x%04g' 0 1023)"
+    mkdir ../patched
+    stage diff | (cd ../patched && git apply)
+    same "$(cat ../patched/out/* | sha256sum)" "$output"
+    stage apply >/dev/null
+    same "$(cat out/* | sha256sum)" "$output"
+}
+
+@test "a stage is a file system that git, locks and open files can use" {
+    as_user git init --quiet
+    as_user git add .
+    run -0 attempt 'set -e; git -c user.name=test -c user.email=test@localhost commit -qm first; git mv src lib; git status --short; git fsck 2>&1
+        exec 3<kept; echo appended >>kept; rm kept; cat <&3
+        flock lib/edited flock -n lib/edited true || echo locked'
+    same "$output" "R  src/deleted -> lib/deleted" "R  src/edited -> lib/edited" kept appended locked
+    run -1 as_user git rev-parse --quiet --verify HEAD
+}
+
+@test "a bind mount with the option staged is staged" {
+    needs_root
+    cd "$BUNDLE"
+    workload 'cat /p/kept; echo new >/p/added' '.mounts += [{destination: "/p", source: "project", options: ["rbind", "staged"]}]'
+    run -0 keeping run "$ID"
+    same "$output $(ls project)" "kept kept" src
+    same "$(stage apply "$ID") $(<project/added)" "added     added new"
+
+    edit_config '.linux.maskedPaths += ["/p/kept"]'
+    run -1 keeping run "$ID"
+    contains "$output" "which is staged"
+}
+
+@test "chosen paths are applied with the folders that they need, or dropped" {
+    about_reviewing
+    attempt --name first 'mkdir -p a/b; touch a/b/one a/b/two; echo three >>src/edited; rm src/deleted'
+    attempt 'touch latest'
+    same "$(stage list)" "added     latest"
+    same "$(stage apply first a/b/one)" "added     a/" "added     a/b/" "added     a/b/one"
+    (cd src && stage drop first deleted)
+    same "$(stage list first)" "added     a/b/two" "modified  src/edited"
+    run -1 stage apply first mistyped
+    contains "$output" "no change at $PROJECT/mistyped"
+    stage drop
+    run -1 stage apply
+    contains "$output" dropped
+    same "$(ls . a/b)" .: a kept src "" a/b: one
+}
+
+@test "apply refuses the whole batch if the user has changed, added, removed or linked one of its paths" {
+    about_reviewing
+    mkdir ../outside
+    cp -a . ../original
+    for edit in 'echo mine >>src/edited' 'rm src/edited' 'echo mine >added' 'echo mine >src/deleted' 'touch doomed/mine' 'rm -r src; ln -s ../outside src'; do
+        rm -rf ./* && cp -a ../original/. . && mkdir doomed && hand_over
+        attempt 'echo three >>src/edited; rm src/deleted; rmdir doomed; touch added harmless src/new'
+        sh -c "$edit"
+        before=$(stamps_of .)
+        run -1 stage apply
+        contains "$output" "nothing was applied"
+        same "$(stamps_of .) $(ls ../outside)" "$before "
+    done
+}
+
+@test "an edit that the user makes while the run goes on is not lost either" {
+    about_reviewing
+    mkdir ../signals
+    hand_over
+    attempt --mount ../signals:/s:rw 'old=$(cat kept); touch /s/read; until [ -e /s/edited ]; do sleep 0.05; done; echo "$old theirs" >kept' 3>&- &
+    eventually test -e ../signals/read
+    sleep 0.05
+    echo mine >>kept
+    touch ../signals/edited
+    wait $!
+    run -1 stage apply
+    same "$(<kept)" kept mine
+}
+
+@test "apply brings in no setuid bit, special file or hook of git's, unless that is named" {
+    about_reviewing
+    as_user git init --quiet --template=
+    attempt 'cp /bin/true program; chmod 6755 program; mkfifo pipe; ! mknod device c 1 3 2>&- || exit
+        mkdir -p .git/hooks .git/modules/m; echo evil | tee .git/hooks/pre-commit .git/modules/m/config .git/description src/.git >>.git/config'
+    run -0 stage apply . .git
+    contains "$output" ".git/hooks/pre-commit was left out"
+    same "$(stat --format %a program) $(grep -rl evil .)" "755 ./.git/description"
+    [ ! -e pipe ]
+    stage apply .git/hooks
+    same "$(grep -rl evil . | sort)" ./.git/description ./.git/hooks/pre-commit
+}
+
+@test "an apply that is killed at any step leaves whole files, and can be finished" {
+    about_reviewing
+    cp -a . ../original
+    for ((step = 1; ; step++)); do
+        rm -rf ./* ../expected && cp -a ../original/. .
+        make_every_kind
+        "$FIXTURES/bin/at-step" "$step" 'kill -KILL $1' "$(command -v env)" "${KEEPING[@]:1}" stage apply >/dev/null && break
+        [[ $(<src/edited) =~ ^one.two(.three)?$ ]]
+        stage apply >/dev/null
+        same "$(contents_of .)" "$(contents_of ../expected)"
+    done
+    ((step > 20))
+}
+
+@test "a diff on a terminal is coloured, and what the workload wrote stays text" {
+    about_reviewing
+    attempt 'printf "\033[2J\n" >"$(printf "odd\033[H\nname")"'
+    run -0 script --quiet --return --command "${KEEPING[*]} stage diff; ${KEEPING[*]} stage list" /dev/null </dev/null
+    contains "$output" $'\e[32m+\\x1b[2J\e[m'
+    [[ $output != *$'\e[2J'* && $output != *$'\e[H'* ]]
+    same "$(stage list --json | jq --raw-output '.[0].path')" $'odd\e[H' name
+}
+
+@test "staging does the same work for 100 files as for 10,000" {
+    about_reviewing
+    file_calls() {
+        strace -f -qq -e trace=openat2,getdents64,statx -o ../trace "${KEEPING[@]}" try -- touch new 2>/dev/null
+        grep -cE '(openat2|getdents64|statx)\(' ../trace
+    }
+    touch {1..100}
+    few=$(file_calls)
+    touch {101..10000}
+    (($(file_calls) < few + 100))
+}
