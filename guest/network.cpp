@@ -2,6 +2,7 @@
 
 #include "base/overloaded.h"
 #include "guest/system.h"
+#include "guest/vsock.h"
 
 namespace runcell::guest {
 
@@ -19,6 +20,17 @@ Network::Network(EventLoop& loop, Switchboard& switchboard)
     switchboard.on_inbound = [this](const net::Endpoint& target, Fd connection) {
         connect_inbound(target, std::move(connection));
     };
+}
+
+void Network::start_afresh() {
+    const bool may_have_listeners = line_.attached() || listeners_changed_;
+    line_.detach();
+    switchboard_.hang_up();
+    resolvers_.clear();
+    if (const std::string failure = links_.apply({}); !failure.empty()) fail("network: {}", failure);
+    configured_ = true;
+    awaits_mirror_ = listeners_changed_ = false;
+    if (may_have_listeners) report_listeners();
 }
 
 void Network::obey(std::string_view order) {
@@ -65,7 +77,7 @@ void Network::serve_resolvers(const std::vector<net::Endpoint>& addresses) {
 // One report at a time, however fast a workload opens and closes its ports.
 void Network::report_listeners() {
     const bool first_change = !std::exchange(listeners_changed_, true);
-    if (!line_.attached() && first_change) Switchboard::call_host();
+    if (!line_.attached() && first_change) call_host(protocol::call_port);
     if (!line_.attached() || awaits_mirror_) return;
     listeners_changed_ = false;
 

@@ -16,6 +16,8 @@ class Network {
 public:
     Network(EventLoop& loop, Switchboard& switchboard);
 
+    void start_afresh();  // In a clone, which has a new host. Only the workload's sockets stay.
+
 private:
     void obey(std::string_view order);
     void configure(const protocol::Configure& order);

@@ -1,34 +1,22 @@
 #include "guest/network_switchboard.h"
 
 #include <sys/socket.h>
-// After sys/socket.h, which it needs.
-#include <linux/vm_sockets.h>
+
+#include "guest/vsock.h"
 
 namespace runcell::guest {
-namespace {
 
 using protocol::Greeting;
 
-Fd vsock_socket() {
-    return Fd(check(::socket(AF_VSOCK, SOCK_STREAM | SOCK_CLOEXEC, 0), "make a vsock socket"));
-}
-
-}  // namespace
-
-Switchboard::Switchboard(EventLoop& loop) : loop_(loop), listener_(vsock_socket()) {
-    const sockaddr_vm address{
-        .svm_family = AF_VSOCK, .svm_port = protocol::switchboard_port, .svm_cid = VMADDR_CID_ANY};
-    check(::bind(listener_.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address), "bind vsock");
-    check(::listen(listener_.get(), SOMAXCONN), "listen on vsock");
+Switchboard::Switchboard(EventLoop& loop)
+    : loop_(loop), listener_(listen_for_host(protocol::switchboard_port)) {
     listener_watch_ = loop.watch(listener_, EPOLLIN, [this](std::uint32_t) { accept(); });
 }
 
-// The attempt is the message: the host refuses it at once.
-void Switchboard::call_host() {
-    const sockaddr_vm address{
-        .svm_family = AF_VSOCK, .svm_port = protocol::call_port, .svm_cid = VMADDR_CID_HOST};
-    [[maybe_unused]] const int refused =
-        ::connect(vsock_socket().get(), reinterpret_cast<const sockaddr*>(&address), sizeof address);
+void Switchboard::hang_up() {
+    callers_.clear();
+    held_.clear();
+    joined_.clear();
 }
 
 std::optional<protocol::Ticket> Switchboard::hold(Fd client) {
@@ -48,10 +36,8 @@ void Switchboard::join(Fd one, Fd other) {
 }
 
 void Switchboard::accept() {
-    sockaddr_vm peer{};
-    socklen_t size = sizeof peer;
-    Fd connection(::accept4(listener_.get(), reinterpret_cast<sockaddr*>(&peer), &size, SOCK_CLOEXEC));
-    if (!connection || peer.svm_cid != VMADDR_CID_HOST) return;
+    Fd connection = accept_host(listener_);
+    if (!connection) return;
     const auto caller = callers_.insert(callers_.end(), {std::move(connection)});
     caller->watch =
         loop_.watch(caller->connection, EPOLLIN, [this, caller](std::uint32_t) { read_greeting(caller); });

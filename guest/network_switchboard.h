@@ -28,7 +28,7 @@ public:
 
     void join(Fd one, Fd other);
 
-    static void call_host();
+    void hang_up();  // Drops every stream, and every client that waits for one.
 
 private:
     struct Caller {

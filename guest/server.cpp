@@ -1,52 +1,34 @@
 #include "guest/server.h"
 
-#include <sys/socket.h>
-// After sys/socket.h, which it needs.
-#include <linux/vm_sockets.h>
+#include <fcntl.h>
+#include <unistd.h>
 
+#include <csignal>
+
+#include "guest/reseal.h"
 #include "guest/system.h"
+#include "guest/vsock.h"
 #include "protocol/division.h"
 
 namespace runcell::guest {
 namespace {
 
-Fd vsock_socket() {
-    return Fd(check(::socket(AF_VSOCK, SOCK_STREAM | SOCK_CLOEXEC, 0), "make a vsock socket"));
-}
-
-sockaddr_vm vsock_address(unsigned cid, unsigned port) {
-    return {.svm_family = AF_VSOCK, .svm_port = port, .svm_cid = cid};
-}
-
-void announce_ready() {
-    const sockaddr_vm address = vsock_address(VMADDR_CID_HOST, protocol::ready_port);
-    // The attempt is the message: the host refuses it.
-    if (::connect(vsock_socket().get(), reinterpret_cast<const sockaddr*>(&address), sizeof address) < 0 &&
-        errno != ECONNRESET && errno != ETIMEDOUT) {
-        throw SystemError(errno, "call the host");
-    }
-}
+constexpr protocol::ProcessId first_task = 1;
 
 }  // namespace
 
-Server::Server() : listener_(vsock_socket()) {
-    const sockaddr_vm address = vsock_address(VMADDR_CID_ANY, protocol::init_port);
-    check(::bind(listener_.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address), "bind vsock");
-    check(::listen(listener_.get(), SOMAXCONN), "listen on vsock");
+Server::Server() : listener_(listen_for_host(protocol::init_port)) {
     listener_watch_ = loop_.watch(listener_, EPOLLIN, [this](std::uint32_t) { accept(); });
 }
 
 void Server::run() {
-    announce_ready();
+    call_host(protocol::ready_port);
     loop_.run();
 }
 
 void Server::accept() {
-    sockaddr_vm peer{};
-    socklen_t size = sizeof peer;
-    Fd connection(::accept4(listener_.get(), reinterpret_cast<sockaddr*>(&peer), &size, SOCK_CLOEXEC));
-    // A kernel with vsock loopback would otherwise let a workload give orders.
-    if (!connection || peer.svm_cid != VMADDR_CID_HOST) return;
+    Fd connection = accept_host(listener_);
+    if (!connection) return;
     const int key = connection.get();
     Caller& caller = callers_[key];
     caller.channel = Channel(std::move(connection));
@@ -133,6 +115,49 @@ void Server::handle(const protocol::ListProcesses& request, Channel& host) {
     host.send(tenant(request.container)->processes());
 }
 
+// The loop stands still, since in a clone it would take the dead connections for a reason to end the
+// workload.
+void Server::handle(const protocol::HoldContainer& request, Channel& host) {
+    const std::shared_ptr<Tenant> held = tenant(request.container);
+    check_can_reseal();
+    const Fd listener = listen_for_host(protocol::resume_port);
+    const container::Cgroup& cgroup = held->berth().cgroup;
+    cgroup.freeze();
+    try {
+        const protocol::Held description = tasks_.at(first_task).hold();
+        ::sync();
+        host.send(description);
+        while (wait_readable({host.socket().get(), listener.get()}) == 1) {
+            if (Fd connection = accept_host(listener)) return resume(Channel(std::move(connection)));
+        }
+        if (host.receive_unless_closed<protocol::EndHeld>()) held->signal(SIGKILL, true);
+    } catch (const std::exception&) {
+        cgroup.thaw();
+        throw;
+    }
+    cgroup.thaw();
+}
+
+// If this fails the container stays frozen, and the host takes the machine away.
+void Server::resume(Channel host) noexcept {
+    const Channel reply(Fd(::fcntl(host.socket().get(), F_DUPFD_CLOEXEC, 3)));
+    try {
+        phases::begin("guest");
+        const auto request = host.receive<protocol::ResumeContainer>();
+        first_->resume(request);
+        phases::end("reseal");
+        tenants_ = {{request.id, first_}};
+        callers_.clear();
+        for (auto task = tasks_.upper_bound(first_task); task != tasks_.end();) task++->second.hang_up();
+        tasks_.at(first_task).resume(std::move(host));
+        network_.start_afresh();
+        phases::end("reconnect");
+        reply.send(protocol::Spawned{first_task, phases::recorded()});
+    } catch (const std::exception& error) {
+        reply.send_failure(error.what());
+    }
+}
+
 protocol::ProcessId Server::add_task(const std::shared_ptr<Tenant>& tenant,
                                      const std::vector<protocol::Stream>& streams, bool terminal,
                                      const Task::Spawn& spawn, Channel& host) {
@@ -152,7 +177,7 @@ void Server::remove_task(protocol::ProcessId id) {
 }
 
 void Server::hold_machine_for_members() {
-    if (const auto first = tasks_.find(1); first != tasks_.end())
+    if (const auto first = tasks_.find(first_task); first != tasks_.end())
         first->second.withhold_exit(!awaited_members_.empty());
 }
 

@@ -34,6 +34,8 @@ private:
     void handle(const protocol::FreezeContainer& request, Channel& host);
     void handle(const protocol::ReadStats& request, Channel& host);
     void handle(const protocol::ListProcesses& request, Channel& host);
+    void handle(const protocol::HoldContainer& request, Channel& host);
+    void resume(Channel host) noexcept;
 
     protocol::ProcessId add_task(const std::shared_ptr<Tenant>& tenant,
                                  const std::vector<protocol::Stream>& streams, bool terminal,

@@ -10,27 +10,19 @@
 #include "net/endpoint.h"
 
 namespace runcell::guest {
-namespace {
-
-std::string folder_for(protocol::Ticket line) {
-    return format("/sockets/{}", line);
-}
-
-}  // namespace
 
 SocketRelay::SocketRelay(EventLoop& loop, Switchboard& switchboard, const protocol::BoundSockets& sockets,
                          oci::Spec& spec)
     : switchboard_(switchboard),
-      line_ticket_(sockets.line),
+      folder_(format("/sockets/{}", sockets.line)),
       line_(
           loop, protocol::host_message_limit,
           [this](std::string_view message) {
               switchboard_.refuse(decode<protocol::Refused>(message).ticket);
           },
           [this] { listeners_.clear(); }) {
-    const std::string path = folder_for(sockets.line);
-    make_folders(path, 0700);
-    const Fd folder = open_folder(path);
+    make_folders(folder_, 0700);
+    const Fd folder = open_folder(folder_);
     const container::Root exported(open_file(spec.root, O_PATH | O_DIRECTORY));
 
     for (std::uint32_t index = 0; index < sockets.destinations.size(); ++index) {
@@ -45,17 +37,21 @@ SocketRelay::SocketRelay(EventLoop& loop, Switchboard& switchboard, const protoc
         listener.watch = loop.watch(listener.socket, EPOLLIN, [this, index, &listener](std::uint32_t) {
             dial(index, net::accept_if_any(listener.socket));
         });
-        redirect_bind(spec, destination, path, name);
+        redirect_bind(spec, destination, folder_, name);
     }
-    switchboard.expect_socket_line(line_ticket_,
-                                   [this](Fd connection) { line_.attach(std::move(connection)); });
+    await_new_line(sockets.line);
+}
+
+void SocketRelay::await_new_line(protocol::Ticket ticket) {
+    line_.detach();
+    switchboard_.forget_socket_line(std::exchange(line_ticket_, ticket));
+    switchboard_.expect_socket_line(ticket, [this](Fd connection) { line_.attach(std::move(connection)); });
 }
 
 SocketRelay::~SocketRelay() {
     switchboard_.forget_socket_line(line_ticket_);
-    const std::string path = folder_for(line_ticket_);
-    for (unsigned index = 0; ::unlink(format("{}/{}", path, index).c_str()) == 0;) ++index;
-    ::rmdir(path.c_str());
+    for (unsigned index = 0; ::unlink(format("{}/{}", folder_, index).c_str()) == 0;) ++index;
+    ::rmdir(folder_.c_str());
 }
 
 void SocketRelay::dial(std::uint32_t index, Fd client) {

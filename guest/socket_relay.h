@@ -20,6 +20,8 @@ public:
     SocketRelay& operator=(const SocketRelay&) = delete;
     ~SocketRelay();
 
+    void await_new_line(protocol::Ticket ticket);
+
 private:
     struct Listener {
         Fd socket;
@@ -29,7 +31,8 @@ private:
     void dial(std::uint32_t index, Fd client);
 
     Switchboard& switchboard_;
-    protocol::Ticket line_ticket_;
+    std::string folder_;
+    protocol::Ticket line_ticket_ = 0;
     net::Line line_;
     std::list<Listener> listeners_;
 };

@@ -6,6 +6,7 @@
 
 #include <algorithm>
 
+#include "base/file.h"
 #include "base/socket.h"
 
 namespace runcell::guest {
@@ -29,7 +30,9 @@ Streams::Streams(EventLoop& loop, const std::vector<protocol::Stream>& streams, 
             descriptors_.resize(std::max<std::size_t>(descriptors_.size(), number + 1));
             descriptors_.at(number) = pair.second.get();
         }
-        ends_.push_back({stream, std::move(pair.first)});
+        End& end = ends_.emplace_back();
+        end.stream = stream;
+        end.fd = std::move(pair.first);
         process_ends_.push_back(std::move(pair.second));
     }
 }
@@ -44,26 +47,58 @@ void Streams::use_terminal(Fd master) {
 
 void Streams::attach(std::size_t index, Fd connection) {
     End& end = ends_.at(index);
-    const Fd ours = std::move(end.fd);
-    const auto notify = [this] {
+    if (std::exchange(end.is_dormant, false))
+        end.fd = open_file(path_through_proc(end.fd), O_WRONLY | O_NONBLOCK);
+    if (!end.fd) return;
+    const auto notify = [this, &end] {
+        let_go(end);
         const auto done = on_relay_done;
         done();
     };
     if (end.stream.input && !finished_)
-        inputs_.emplace_back(loop_, duplicate(connection.get()), duplicate(ours.get()), notify);
-    if (end.stream.output) outputs_.emplace_back(loop_, duplicate(ours.get()), std::move(connection), notify);
+        end.input.emplace(loop_, duplicate(connection.get()), duplicate(end.fd.get()), notify);
+    if (end.stream.output) end.output.emplace(loop_, duplicate(end.fd.get()), std::move(connection), notify);
     if (finished_) finish();
+}
+
+// The process sees the end of a pipe only once this is closed too.
+void Streams::let_go(End& end) const {
+    if (!end.idle()) return;
+    end.is_dormant = !end.stream.output && !finished_;
+    end.fd = end.is_dormant ? Fd(::open(path_through_proc(end.fd).c_str(), O_PATH | O_CLOEXEC)) : Fd();
 }
 
 void Streams::finish() {
     finished_ = true;
     terminal_slave_ = Fd();
-    inputs_.clear();
-    for (Relay& output : outputs_) output.finish();
+    for (End& end : ends_) {
+        if (end.input) {
+            end.input.reset();
+            let_go(end);
+        }
+        if (end.output) end.output->finish();
+    }
+}
+
+void Streams::detach() {
+    for (End& end : ends_) {
+        end.input.reset();
+        end.output.reset();
+        if (!end.stream.output || !end.fd) continue;
+        set_nonblocking(end.fd);
+        char discarded[4096];
+        while (::read(end.fd.get(), discarded, sizeof discarded) > 0) continue;
+    }
+}
+
+protocol::Held Streams::describe() const {
+    if (descriptors_.size() > 3)
+        fail("it has descriptors from --preserve-fds, which a clone could not be given");
+    return {.merged_output = ends_.size() == 2};
 }
 
 bool Streams::idle() const {
-    return std::ranges::all_of(inputs_, &Relay::done) && std::ranges::all_of(outputs_, &Relay::done);
+    return std::ranges::all_of(ends_, &End::idle);
 }
 
 }  // namespace runcell::guest

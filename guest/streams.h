@@ -1,7 +1,7 @@
 #pragma once
 
+#include <deque>
 #include <functional>
-#include <list>
 #include <vector>
 
 #include "guest/relay.h"
@@ -25,6 +25,10 @@ public:
     void attach(std::size_t index, Fd connection);
     void finish();  // The process has exited.
 
+    // In a clone: drops the connections, and the output that was meant for them. Each can be attached again.
+    void detach();
+    protocol::Held describe() const;  // Throws if they could not be.
+
     bool idle() const;
     std::function<void()> on_relay_done;  // May destroy this.
 
@@ -32,15 +36,20 @@ private:
     struct End {
         protocol::Stream stream;
         Fd fd;
+        bool is_dormant = false;  // An input pipe at its end, held as a path so that it can be opened again.
+        std::optional<Relay> input, output;
+
+        bool idle() const { return (!input || input->done()) && (!output || output->done()); }
     };
 
+    void let_go(End& end) const;
+
     EventLoop& loop_;
-    std::vector<End> ends_;
+    std::deque<End> ends_;
     std::vector<Fd> process_ends_;
     std::vector<int> descriptors_;
     Fd terminal_;
     Fd terminal_slave_;
-    std::list<Relay> inputs_, outputs_;
     bool finished_ = false;
 };
 

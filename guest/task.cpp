@@ -58,16 +58,38 @@ void Task::obey() {
                        resize},
             host_.receive<protocol::Command>());
     } catch (const std::exception&) {
-        child_.process.signal(SIGKILL);
-        command_watch_ = {};
-        host_ = Channel();
-        end_if_done();
+        hang_up();
     }
+}
+
+void Task::hang_up() {
+    child_.process.signal(SIGKILL);
+    command_watch_ = {};
+    host_ = Channel();
+    end_if_done();
+}
+
+protocol::Held Task::hold() const {
+    if (child_.process.wait_for_exit(std::chrono::milliseconds(0)) || starting_)
+        fail("container not running");
+    return streams_.describe();
+}
+
+void Task::resume(Channel host) {
+    resumed_ = true;
+    streams_.detach();
+    command_watch_ = {};
+    host_ = std::move(host);
+    command_watch_ = loop_.watch(host_.socket(), EPOLLIN, [this](std::uint32_t) { obey(); });
 }
 
 void Task::start(const protocol::StartProcess& command) {
     try {
         if (command.plain_newlines) container::keep_plain_newlines(streams_.terminal());
+        if (resumed_) {
+            tenant_->berth().cgroup.thaw();
+            return tell(protocol::Started{});
+        }
         child_.channel.send(container::Start{command.state});
     } catch (const std::exception& error) {
         return tell(protocol::StartFailed{error.what()});

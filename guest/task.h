@@ -28,6 +28,11 @@ public:
     // While this is set, an exit is kept from the host, unless it came of SIGKILL.
     void withhold_exit(bool withheld);
 
+    void hang_up();  // Kills the process. May destroy this.
+
+    protocol::Held hold() const;  // Throws unless it could be resumed.
+    void resume(Channel host);    // In a clone, with a new stand-in.
+
 private:
     void obey();
     void start(const protocol::StartProcess& command);
@@ -45,6 +50,7 @@ private:
     EventLoop::Watch command_watch_, start_watch_, exit_watch_;
     std::function<void()> on_done_;
     bool starting_ = false;
+    bool resumed_ = false;  // It is past the gate already, and frozen.
     bool exited_ = false;
     bool withheld_ = false;
     std::optional<std::uint8_t> untold_status_;

@@ -10,6 +10,7 @@
 #include "base/process_status.h"
 #include "container/init.h"
 #include "container/workload.h"
+#include "guest/reseal.h"
 #include "guest/shared_mounts.h"
 #include "guest/system.h"
 #include "protocol/division.h"
@@ -118,6 +119,19 @@ void Tenant::signal(int number, bool all) const {
 
 void Tenant::update(const oci::Resources& resources) const {
     berth_->cgroup.update(protocol::guest_resources(resources));
+}
+
+void Tenant::resume(const protocol::ResumeContainer& request) {
+    reseal(request, spec_, first_);
+    namespace_ids_ = request.namespaces;
+    if (sockets_.has_value() == request.sockets.destinations.empty())
+        fail("mounts: the bound sockets are not those that it had");
+    if (sockets_) sockets_->await_new_line(request.sockets.line);
+    // As after `update`, a limit that the new config does not name stays. So do the device rules.
+    const Json document = Json::parse(request.resources);
+    oci::Resources resources = oci::parse_resources(Field(document, "linux.resources"));
+    resources.devices.clear();
+    update(resources);
 }
 
 std::vector<protocol::ProcessEntry> Tenant::processes() const {

@@ -32,6 +32,7 @@ public:
 
     void signal(int number, bool all) const;
     void update(const oci::Resources& resources) const;
+    void resume(const protocol::ResumeContainer& request);
     Json stats() const { return berth_->cgroup.stats(); }
     std::vector<protocol::ProcessEntry> processes() const;
 

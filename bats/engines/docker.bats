@@ -15,3 +15,15 @@ load helpers
     docker kill "$NAME"
     same "$(docker wait "$NAME")" 137
 }
+
+# bats test_tags=lab
+@test "a checkpoint is made, and started from" {
+    only_on kvm
+    engine_run --detach --name "$NAME" -p 8083:80 "$IMAGE" sh -c 'echo began >>/starts; exec netcheck serve tcp:0.0.0.0:80'
+    eventually has_logged ready
+    docker checkpoint create "$NAME" first
+    eventually prints exited inspect .State.Status
+    docker start --checkpoint first "$NAME"
+    netcheck call "tcp:$OUTSIDE:8083"
+    same "$(docker exec "$NAME" grep -c began /starts)" 1
+}

@@ -54,7 +54,7 @@ set_up_ctr() {
 
 set_up_docker() {
     # A build can only use the default runtime.
-    jq '. + {"live-restore": true, "default-runtime": "runcell", "exec-opts": ["native.cgroupdriver=cgroupfs"]}' \
+    jq '. + {"live-restore": true, experimental: true, "default-runtime": "runcell", "exec-opts": ["native.cgroupdriver=cgroupfs"]}' \
         "$CONTRIB/docker.json" >/etc/docker/daemon.json
     daemon containerd
     eventually ctr version

@@ -35,7 +35,7 @@ T check(T result, std::string_view action, std::string_view object = {}) {
     return result;
 }
 
-auto within(std::string_view goal, std::invocable auto step) try {
+auto within(std::string_view goal, const std::invocable auto& step) try {
     return step();
 } catch (const std::exception& cause) {
     fail("{}: {}", goal, cause.what());

@@ -62,7 +62,7 @@ public:
 
     template <class T>
     T or_else(T fallback = {}) const {
-        return *this ? as<T>() : fallback;
+        return *this ? as<T>() : std::move(fallback);
     }
 
     template <class Parse>

@@ -1,8 +1,8 @@
 #include "base/text.h"
 
-#include <strings.h>
-
+#include <algorithm>
 #include <bit>
+#include <cctype>
 
 #include "base/format.h"
 
@@ -55,7 +55,8 @@ std::string_view trim(std::string_view text) {
 }
 
 bool equal_ignoring_case(std::string_view left, std::string_view right) {
-    return left.size() == right.size() && ::strncasecmp(left.data(), right.data(), left.size()) == 0;
+    const auto lower = [](unsigned char letter) { return std::tolower(letter); };
+    return std::ranges::equal(left, right, {}, lower, lower);
 }
 
 std::string printable(std::string_view text) {

@@ -35,7 +35,7 @@ struct Command {
 extern const Command create_command, start_command, run_command, exec_command, state_command, list_command,
     ps_command, events_command, wait_command, kill_command, pause_command, resume_command, update_command,
     delete_command, spec_command, features_command, doctor_command, try_command, stage_command,
-    record_command, prune_command;
+    record_command, prune_command, checkpoint_command, restore_command;
 
 inline void print(std::string_view text) {
     write_all(STDOUT_FILENO, text);

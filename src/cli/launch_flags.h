@@ -15,6 +15,8 @@ inline constexpr Flag pid_file_flag{"pid-file", "", "FILE",
                                     "write the process's pid on the host to this file"};
 inline constexpr Flag pidfd_socket_flag{"pidfd-socket", "", "SOCKET",
                                         "send a pidfd of the process to this Unix socket"};
+inline constexpr Flag no_subreaper_flag{"no-subreaper", "", "",
+                                        "do not adopt orphaned processes, which runcell never does"};
 inline constexpr Flag no_pivot_flag{"no-pivot", "", "",
                                     "do without pivot_root, on a host that runs from a ramdisk"};
 inline constexpr Flag no_new_keyring_flag{"no-new-keyring", "", "",

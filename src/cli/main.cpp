@@ -14,10 +14,11 @@ namespace runcell::cli {
 namespace {
 
 constexpr const Command* commands[] = {
-    &create_command, &start_command,  &run_command,  &exec_command,     &state_command,  &list_command,
-    &ps_command,     &events_command, &wait_command, &kill_command,     &pause_command,  &resume_command,
-    &update_command, &delete_command, &spec_command, &features_command, &doctor_command, &try_command,
-    &stage_command,  &record_command, &prune_command};
+    &create_command,  &start_command,  &run_command,      &exec_command,   &state_command,
+    &list_command,    &ps_command,     &events_command,   &wait_command,   &kill_command,
+    &pause_command,   &resume_command, &update_command,   &delete_command, &checkpoint_command,
+    &restore_command, &spec_command,   &features_command, &doctor_command, &try_command,
+    &stage_command,   &record_command, &prune_command};
 
 // Undoes what a careless caller can pass on.
 void settle_process() {

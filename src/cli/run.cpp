@@ -4,18 +4,12 @@
 namespace runcell::cli {
 namespace {
 
-constexpr Flag flags[] = {
-    bundle_flag,
-    console_socket_flag,
-    detach_flag,
-    {"keep", "", "", "do not delete the container when it stops"},
-    pid_file_flag,
-    pidfd_socket_flag,
-    {"no-subreaper", "", "", "do not adopt orphaned processes, which runcell never does"},
-    no_pivot_flag,
-    no_new_keyring_flag,
-    preserve_fds_flag,
-    timeout_flag};
+constexpr Flag flags[] = {bundle_flag,         console_socket_flag,
+                          detach_flag,         {"keep", "", "", "do not delete the container when it stops"},
+                          pid_file_flag,       pidfd_socket_flag,
+                          no_subreaper_flag,   no_pivot_flag,
+                          no_new_keyring_flag, preserve_fds_flag,
+                          timeout_flag};
 
 int run(const Invocation& call) {
     const runtime::CreateOptions options = prepare_to_create(call, call.arguments.on("detach"));

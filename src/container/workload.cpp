@@ -31,6 +31,7 @@ Fd arrange_descriptors(const Workload& workload, Channel& parent) {
     parent = Channel(duplicate(parent.socket().get(), count));
     Fd listener = workload.start_listener < 0 ? Fd() : duplicate(workload.start_listener, count);
     std::vector<int> sources;
+    sources.reserve(count);
     std::vector<int> kept = {parent.socket().get(), listener.get()};
     for (const int source : workload.descriptors) sources.push_back(duplicate(source, count).release());
     for (int number = 0; number < count; ++number) {

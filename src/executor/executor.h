@@ -51,6 +51,26 @@ struct Creation {
     std::function<std::string()> on_mounted;
 };
 
+// Where a container's stages are stored.
+struct StageStore {
+    std::string folder;
+    std::int64_t since_ns = 0;  // What changed underneath after this is a conflict.
+};
+
+struct Checkpointing {
+    const oci::Spec& spec;
+    const StageStore& stages;
+    std::string image_folder;
+    bool leave_running = false;  // If not, it is killed before it runs again.
+};
+
+enum class MemoryMode { file, faults, huge_faults };
+
+struct Restoration {
+    std::string image_folder;
+    MemoryMode memory = MemoryMode::file;
+};
+
 // A child of the runtime, waiting at the gate of container/gate.h.
 struct Pending {
     Child child;
@@ -63,6 +83,11 @@ public:
 
     // Refuses what it cannot honour, before anything exists. Returns the limits of the cgroup on the host.
     virtual oci::Resources admit(const oci::Spec& spec, const std::string& state_root) = 0;
+
+    // Before `admit`: makes `create` resume a checkpoint. Returns the since_ns of its stages.
+    virtual std::int64_t admit_checkpoint(const oci::Spec& spec, const Restoration& plan) = 0;
+    virtual void checkpoint(const Subject& subject,
+                            const Checkpointing& plan) = 0;  // A failure leaves it as it was.
 
     virtual Pending create(const Subject& subject, const Launch& launch, const Creation& creation) = 0;
     virtual Pending exec(const Subject& subject, const Process& first, const Launch& launch,

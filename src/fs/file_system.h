@@ -19,6 +19,8 @@
 #include <string_view>
 #include <vector>
 
+#include "base/fd.h"
+
 namespace runcell::fs {
 
 enum class NodeId : std::uint64_t { none, root };
@@ -120,11 +122,20 @@ struct Listing {
     std::function<void(const FolderItem&)> add;
 };
 
+// Called for each open file that has lost its name, in the same order both times. On saving it takes the
+// contents from the file, and on restoring it puts them into an empty one.
+using Carry = std::function<void(const Fd& file)>;
+
 class FileSystem {
 public:
     virtual ~FileSystem() = default;
 
     virtual void reset() = 0;  // The client is gone, with all its nodes, handles and locks.
+
+    // The client's nodes, handles and locks, by name: a stored format. They are restored into a server that
+    // has had no client yet, over the same tree or a copy of it.
+    virtual std::string save(const Carry& carry) = 0;
+    virtual void restore(std::string_view saved, const Carry& carry) = 0;
 
     virtual Entry lookup(NodeId folder, const Name& name) = 0;
     virtual void forget(NodeId id, std::uint64_t references) = 0;

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cstddef>
 
+#include "base/archive.h"
 #include "base/error.h"
 #include "fs/fuse_encoding.h"
 #include "fs/scatter.h"
@@ -365,6 +366,23 @@ void FuseServer::graft(const std::string& name, std::shared_ptr<FileSystem> file
 void FuseServer::remove_graft(const std::string& name) {
     const std::lock_guard lock(mutex_);
     std::erase_if(grafts_, [&](const auto& entry) { return entry.second.name == name; });
+}
+
+std::string FuseServer::save(const Carry& carry) {
+    const std::lock_guard lock(mutex_);
+    std::vector<std::string> parts = {files_.save(carry)};
+    for (const auto& [tag, graft] : grafts_) parts.push_back(graft.files->save(carry));
+    return encode(parts);
+}
+
+void FuseServer::restore(std::string_view saved, const Carry& carry) {
+    const std::lock_guard lock(mutex_);
+    const auto parts = decode<std::vector<std::string>>(saved);
+    if (parts.size() != grafts_.size() + 1) fail("it had another number of stages");
+    auto part = parts.begin();
+    files_.restore(*part, carry);
+    for (const auto& [tag, graft] : grafts_) graft.files->restore(*++part, carry);
+    mounted_ = true;
 }
 
 std::shared_ptr<FileSystem> FuseServer::find_graft(Tag tag) {

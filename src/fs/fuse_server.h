@@ -22,12 +22,15 @@ public:
     // Whether the request waits for a disk. Only a hint: the guest can still rewrite it.
     static bool is_slow(Buffers request);
 
-    bool mounted() const { return mounted_; }
     void unmount();  // As if the guest had.
 
     // Shows another file system under this name in the root, as a mount of its own.
     void graft(const std::string& name, std::shared_ptr<FileSystem> files);
     void remove_graft(const std::string& name);
+
+    // As FileSystem's, for it and the grafts. Those must have been made in the same order.
+    std::string save(const Carry& carry);
+    void restore(std::string_view saved, const Carry& carry);
 
 private:
     // The top of a node's id on the wire says whose it is.

@@ -7,7 +7,30 @@
 
 namespace runcell::fs {
 
+namespace {
+
+std::uint64_t mapped(const std::map<std::uint64_t, std::uint64_t>& exceptions, std::uint64_t number) {
+    const auto found = exceptions.find(number);
+    return found == exceptions.end() ? number : found->second;
+}
+
+}  // namespace
+
 std::uint64_t InodeNumbers::translate(dev_t device, std::uint64_t inode) {
+    return mapped(shown_, fold(device, inode));
+}
+
+void InodeNumbers::renumber(dev_t device, std::uint64_t inode, std::uint64_t wanted) {
+    const std::uint64_t own = fold(device, inode), given_up = mapped(shown_, own),
+                        other = mapped(folded_, wanted);
+    if (given_up == wanted) return;
+    shown_[own] = wanted;
+    folded_[wanted] = own;
+    shown_[other] = given_up;
+    folded_[given_up] = other;
+}
+
+std::uint64_t InodeNumbers::fold(dev_t device, std::uint64_t inode) {
     constexpr unsigned kept_bits = 48;
     const std::pair range(device, static_cast<std::uint16_t>(inode >> kept_bits));
     auto known = prefixes_.find(range);

@@ -259,6 +259,17 @@ void NodeTable::shed(bool files, const Node& keep) {
     for (const auto& leaf : idle) forget(leaf.second, UINT64_MAX);
 }
 
+std::vector<Node*> NodeTable::parents_first() {
+    std::unordered_map<const Node*, std::vector<Node*>> children;
+    for (auto& [id, node] : nodes_) children[node.parent].push_back(&node);
+    std::vector<Node*> ordered = children[&nodes_.at(NodeId::root)];
+    for (std::size_t next = 0; next < ordered.size(); ++next) {
+        const std::vector<Node*>& more = children[ordered[next]];
+        ordered.insert(ordered.end(), more.begin(), more.end());
+    }
+    return ordered;
+}
+
 std::vector<NodeId> NodeTable::files_mounted_in(const Mount& mount) const {
     std::vector<NodeId> files;
     for (const auto& [id, node] : nodes_) {

@@ -80,6 +80,12 @@ public:
     void drop_if_unused(Node& node);
     void drop_export(const Export& tree);  // None of its files may be open.
 
+    std::vector<Node*> parents_first();  // All but the root.
+
+    // For restoring: the next new node gets the id after this one.
+    std::uint64_t last_id() const { return last_id_; }
+    void set_last_id(std::uint64_t id) { last_id_ = id; }
+
     std::vector<NodeId> files_mounted_in(const Mount& mount) const;
 
 private:

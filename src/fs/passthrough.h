@@ -37,6 +37,8 @@ public:
     void remove_export(const std::string& name);  // Returns with its descriptors closed and its locks free.
 
     void reset() override;
+    std::string save(const Carry& carry) override;
+    void restore(std::string_view saved, const Carry& carry) override;
 
     Entry lookup(NodeId folder, const Name& name) override;
     void forget(NodeId id, std::uint64_t references) override;
@@ -88,6 +90,7 @@ private:
         bool writable;
         bool cached;
         FolderCursor cursor;
+        short lock = F_UNLCK;  // Of the whole file.
     };
 
     struct Unlinking {
@@ -96,6 +99,8 @@ private:
     };
 
     class Unlocked;
+    class Saving;
+    class Restoring;
 
     // A descriptor's name among the process's own, for calls that do not take O_PATH descriptors.
     // It leads to that very inode, even a symlink's, and no further.
@@ -124,6 +129,8 @@ private:
     OpenFile& host_file(Handle handle);
     OpenFile& file_to_write(Handle handle, bool asked_to_clear_set_id);
     void close(Handle handle);
+    bool lock_file(OpenFile& open, short type);
+    bool lock_range(Handle handle, LockOwner owner, const RangeLock& lock);
 
     // One lock guards all that follows. Calls that move data or wait for a disk run without it.
     std::mutex mutex_;

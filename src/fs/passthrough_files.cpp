@@ -229,11 +229,15 @@ void Passthrough::sync_mount(NodeId id) {
 
 bool Passthrough::try_lock_file(Handle handle, short type) {
     const Lock lock(mutex_);
+    return lock_file(open_file(handle), type);
+}
+
+bool Passthrough::lock_file(OpenFile& open, short type) {
     const int operation = type == F_WRLCK ? LOCK_EX : type == F_RDLCK ? LOCK_SH : LOCK_UN;
-    OpenFile& open = open_file(handle);
     if (!open.file) refuse(ENOLCK);
     stop_sharing(open);
     const int result = ::flock(open.file->get(), operation | LOCK_NB);
+    open.lock = result == 0 ? type : short{F_UNLCK};  // The old lock goes first.
     if (result < 0 && errno == EWOULDBLOCK) return false;
     check(result, "lock a file");
     return true;
@@ -241,6 +245,10 @@ bool Passthrough::try_lock_file(Handle handle, short type) {
 
 bool Passthrough::try_lock_range(Handle handle, LockOwner owner, const RangeLock& lock) {
     const Lock guard(mutex_);
+    return lock_range(handle, owner, lock);
+}
+
+bool Passthrough::lock_range(Handle handle, LockOwner owner, const RangeLock& lock) {
     const OpenFile& open = host_file(handle);
     const auto open_again = [&](int flags) {
         if (!budget_.can_hold_another()) refuse(ENOLCK);

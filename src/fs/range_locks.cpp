@@ -5,7 +5,7 @@
 namespace runcell::fs {
 namespace {
 
-constexpr std::size_t most_shared_ranges = 256;
+constexpr std::size_t most_ranges = 4096;
 
 struct flock to_host(const RangeLock& lock) {
     const off_t length = lock.last == INT64_MAX ? 0 : lock.last - lock.first + 1;
@@ -20,7 +20,12 @@ bool apply(const Fd& file, const RangeLock& lock) {
     return true;
 }
 
-std::vector<RangeLock> after(const std::vector<RangeLock>& held, const RangeLock& change) {
+std::vector<RangeLock> after(const std::vector<RangeLock>& held, RangeLock change) {
+    for (const RangeLock& range : held) {
+        if (range.type != change.type || range.first - 1 > change.last || change.first - 1 > range.last)
+            continue;
+        change = {change.type, std::min(change.first, range.first), std::max(change.last, range.last)};
+    }
     std::vector<RangeLock> result;
     for (const RangeLock& range : held) {
         if (range.first < change.first) {
@@ -31,7 +36,7 @@ std::vector<RangeLock> after(const std::vector<RangeLock>& held, const RangeLock
         }
     }
     if (change.type != F_UNLCK) result.push_back(change);
-    if (result.size() > most_shared_ranges) refuse(ENOLCK);
+    if (result.size() > most_ranges) refuse(ENOLCK);
     return result;
 }
 
@@ -56,18 +61,28 @@ bool RangeLocks::try_lock(const File& file, LockOwner owner, const RangeLock& lo
     Holder& holder = found->second;
     holder.handle = file.handle;
     if (lock.type == F_WRLCK && !holder.writable) {
-        Holder successor{file.reopen(O_RDWR), holder.handle, true};
-        for (const RangeLock& range : holder.shared) {
-            if (!apply(*successor.file, range)) refuse(ENOLCK);
+        Descriptor writable = file.reopen(O_RDWR);
+        for (const RangeLock& range : holder.ranges) {
+            if (!apply(*writable, range)) refuse(ENOLCK);
         }
-        holder = std::move(successor);
+        holder.file = std::move(writable);
+        holder.writable = true;
     }
-    if (holder.writable) return apply(*holder.file, lock);
 
-    std::vector<RangeLock> shared = after(holder.shared, lock);
+    std::vector<RangeLock> ranges = after(holder.ranges, lock);
     if (!apply(*holder.file, lock)) return false;
-    holder.shared = std::move(shared);
+    holder.ranges = std::move(ranges);
     return true;
+}
+
+std::vector<RangeLocks::Held> RangeLocks::held_on(NodeId node) const {
+    std::vector<Held> held;
+    for (auto item = holders_.lower_bound({node, LockOwner{}});
+         item != holders_.end() && item->first.first == node; ++item) {
+        for (const RangeLock& range : item->second.ranges)
+            held.push_back({item->first.second, item->second.handle, range});
+    }
+    return held;
 }
 
 RangeLock RangeLocks::find_conflict(NodeId node, const Fd& file, LockOwner owner,

@@ -4,6 +4,7 @@
 #include <map>
 #include <vector>
 
+#include "base/archive.h"
 #include "fs/descriptor_budget.h"
 #include "fs/file_system.h"
 
@@ -20,6 +21,15 @@ public:
         std::function<Descriptor(int flags)> reopen;
     };
 
+    struct Held {
+        LockOwner owner{};
+        Handle handle{};
+        RangeLock range;
+
+        void persist(Archive& archive) { archive(owner, handle, range.type, range.first, range.last); }
+    };
+
+    std::vector<Held> held_on(NodeId node) const;
     bool try_lock(const File& file, LockOwner owner, const RangeLock& lock);
     RangeLock find_conflict(NodeId node, const Fd& file, LockOwner owner, const RangeLock& lock) const;
 
@@ -31,7 +41,7 @@ private:
         Descriptor file;
         Handle handle;
         bool writable;
-        std::vector<RangeLock> shared;  // While read-only: what to carry over to a writable file.
+        std::vector<RangeLock> ranges;  // To carry over to a writable file, or into a checkpoint.
     };
 
     std::map<std::pair<NodeId, LockOwner>, Holder> holders_;

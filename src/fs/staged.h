@@ -1,5 +1,5 @@
 // A stage as a file system: its layers, by node and handle. docs/staging.md says what a workload sees.
-// Names are in staged.cpp, and open files in staged_files.cpp.
+// The members are defined by subject, in staged*.cpp.
 #pragma once
 
 #include <mutex>
@@ -18,6 +18,8 @@ public:
     Staged(StageFolders folders, std::size_t open_limit, std::size_t node_limit = default_node_limit);
 
     void reset() override;
+    std::string save(const Carry& carry) override;
+    void restore(std::string_view saved, const Carry& carry) override;
 
     Entry lookup(NodeId folder, const Name& name) override;
     void forget(NodeId id, std::uint64_t references) override;
@@ -79,11 +81,20 @@ private:
         std::int64_t changed = 0, cached_version = -1;
     };
 
+    struct Item {
+        std::string name;
+        std::uint8_t type = 0;
+
+        void persist(Archive& archive) { archive(name, type); }
+    };
+
     struct OpenFile {
         Node* node;
         bool writable;
-        std::vector<std::pair<std::string, std::uint8_t>> items;  // Of a folder, as it was when listed.
+        std::vector<Item> items;  // Of a folder, as it was when listed.
     };
+
+    struct SavedNode;
 
     Node& get(NodeId id);
     static bool has_name(const Node& node) { return node.parent != nullptr || node.id == NodeId::root; }
@@ -103,6 +114,9 @@ private:
     OpenFile& open_file(Handle handle);
     const Fd& contents_of(Handle handle, bool to_write);
     void require_room_for_handle() const;
+
+    SavedNode save(const Node& node, const Carry& carry);
+    void reopen(Node& node, const SavedNode& saved, const Carry& carry);
 
     std::mutex mutex_;
     Layers layers_;

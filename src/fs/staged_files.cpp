@@ -156,7 +156,7 @@ void Staged::list(Handle handle, std::int64_t offset, const Listing& listing) {
         const auto names = layers_.list(path);
         listed_items_ -= open.items.size();
         open.items = {{".", DT_DIR}, {"..", DT_DIR}};
-        open.items.insert(open.items.end(), names.begin(), names.end());
+        for (const auto& [name, type] : names) open.items.push_back({name, type});
         listed_items_ += open.items.size();
     }
     for (; offset < std::ssize(open.items); ++offset) {

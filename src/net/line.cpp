@@ -17,6 +17,12 @@ void Line::attach(Fd socket) {
     flush();
 }
 
+void Line::detach() {
+    watch_ = {};
+    socket_ = Fd();
+    output_.clear();
+}
+
 void Line::send_encoded(std::string_view message) {
     if (output_.size() > backlog_limit) fail("the other end has stopped reading");
     output_.append(encode(static_cast<Length>(message.size()))).append(message);

@@ -27,6 +27,7 @@ public:
     Line& operator=(const Line&) = delete;
 
     void attach(Fd socket);  // What was sent until now has waited for this.
+    void detach();           // Without a word, and forgetting what was unsent.
     bool attached() const { return static_cast<bool>(socket_); }
 
     // Throws if the other end has left more than backlog_limit unread.

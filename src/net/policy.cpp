@@ -100,7 +100,8 @@ Rule Rule::parse(const std::string& text) {
         std::ranges::transform(host, host.begin(), [](unsigned char letter) { return std::tolower(letter); });
         Rule rule{.text = text, .port = take_port(host)};
         if (host == "all") return Rule{text, Range{}, "", rule.port};
-        if ((rule.range = parse_range(host))) return rule;
+        rule.range = parse_range(host);
+        if (rule.range) return rule;
         if (host.ends_with('.')) host.pop_back();
         const bool suffix = host.starts_with("*.");
         if (!is_host_name(host.substr(suffix ? 2 : 0)) ||

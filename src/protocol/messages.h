@@ -18,6 +18,7 @@ namespace runcell::protocol {
 
 inline constexpr std::uint32_t ready_port = 1;  // The guest connects here once it listens.
 inline constexpr std::uint32_t init_port = 1024;
+inline constexpr std::uint32_t resume_port = 1026;  // Open only while a container is held.
 inline constexpr std::size_t reply_limit = 1 << 20;
 
 using Seed = std::array<std::uint8_t, 32>;
@@ -152,8 +153,40 @@ struct ProcessEntry {
     void persist(Archive& archive) { archive(uid, pid, parent, terminal, age_seconds, cpu_seconds, command); }
 };
 
+// For a checkpoint: the container is frozen, its files are written back, and init attends to nothing else.
+// Answered with Held. It goes on when the connection closes, or is killed if EndHeld comes.
+struct HoldContainer {
+    std::string container;
+
+    void persist(Archive& archive) { archive(container); }
+};
+
+struct Held {
+    bool merged_output = false;  // Descriptors 1 and 2 are one stream.
+
+    void persist(Archive& archive) { archive(merged_output); }
+};
+
+struct EndHeld {};
+
+// The one message to the resume port, in a machine that was saved while held. Every other connection is dead.
+// Answered with Spawned, as CreateContainer is; StartProcess then thaws the container.
+struct ResumeContainer {
+    std::string id;
+    Seed seed{};
+    std::int64_t wall_time_ns = 0;
+    std::string resources;  // JSON, as in a config.
+    std::string hostname, domainname;
+    NamespaceIds namespaces;
+    BoundSockets sockets;
+
+    void persist(Archive& archive) {
+        archive(id, seed, wall_time_ns, resources, hostname, domainname, namespaces, sockets);
+    }
+};
+
 using Request = std::variant<CreateContainer, ExecProcess, AttachStream, SignalContainer, UpdateResources,
-                             ReadStats, ListProcesses, FreezeContainer>;
+                             ReadStats, ListProcesses, FreezeContainer, HoldContainer>;
 
 struct StartProcess {  // Answered with Started or StartFailed.
     std::string state;

@@ -176,6 +176,24 @@ void Container::update(const Json& resources) {
     executor_->update(subject(), resources);
 }
 
+void Container::checkpoint(const std::string& image_folder, bool leave_running) {
+    {
+        const StateFolder::Lock held = lock();
+        if (const Status now = status(); (now != Status::running && now != Status::paused) ||
+                                         exists(StateFolder::start_socket, folder_.fd().get()))
+            fail("container not running: only one that has been started can be checkpointed");
+        executor_->checkpoint(subject(), {read_spec(), record_.stages, image_folder, leave_running});
+    }
+    if (leave_running) return;
+    // Its output is drained meanwhile, and no clone will repeat that.
+    if (const std::optional<Process> process = live_process()) process->wait_for_exit(10s);
+    try {
+        destroy(true);
+    } catch (const NoSuchContainer&) {
+        // A `run` or an engine saw it stop.
+    }
+}
+
 std::vector<pid_t> Container::host_pids() const {
     if (!cgroup_.hierarchies().empty()) return cgroup_.pids();
     const std::optional<Process> first = live_process();
@@ -227,7 +245,8 @@ void Container::destroy(bool force) {
     const StateFolder::Lock held = lock();
     const Status now = status();
     if (!force && now != Status::stopped && now != Status::created) {
-        fail("cannot delete container {} that is not stopped: {}", record_.id, oci::name_of(now));
+        fail("cannot delete container {} that is not stopped: {}; kill it first, or pass --force", record_.id,
+             oci::name_of(now));
     }
     // Through the executor, so that a guest can write back what it has mapped.
     if (const std::optional<Process> process = now == Status::running ? live_process() : std::nullopt) {

@@ -39,6 +39,7 @@ public:
     void pause();
     void resume();
     void update(const Json& resources);
+    void checkpoint(const std::string& image_folder, bool leave_running);  // If not, it is deleted.
     std::vector<pid_t> host_pids() const;
     std::string process_table(const std::vector<std::string>& ps_options);
     Json stats() { return executor_->stats(subject()); }

@@ -9,6 +9,7 @@
 #include "base/clock.h"
 #include "base/file.h"
 #include "base/log.h"
+#include "base/path.h"
 #include "base/phases.h"
 #include "base/process_status.h"
 #include "base/socket.h"
@@ -33,6 +34,9 @@ public:
     // Reads and checks everything, and changes nothing.
     Creator(const Settings& settings, const CreateOptions& options) : settings_(settings), options_(options) {
         StateFolder::check_id(options.id);
+        if (const std::string path = options.bundle + "/config.json"; ::access(path.c_str(), F_OK) < 0)
+            fail("{}: {}; name the bundle's folder with --bundle, or write a config with `runcell spec`",
+                 path, describe_errno(errno));
         bundle_ = within("bundle", [&] { return real_path(options.bundle); });
         config_ = Json::load(bundle_ + "/config.json");
         spec_ = within("config.json", [&] { return oci::parse_spec(config_, bundle_); });
@@ -47,6 +51,7 @@ public:
         executor_ = settings.executor == ExecutorKind::host
                         ? executor::make_host_executor()
                         : executor::make_vm_executor(settings.vm, Field(Json()));
+        if (options.restoration) stages_.since_ns = executor_->admit_checkpoint(spec_, *options.restoration);
         resources_ = executor_->admit(spec_, settings.root);
         seccomp_ = seccomp_filter_for(spec_, settings);
         phases::end("config");
@@ -91,10 +96,13 @@ private:
         const bool staged = std::ranges::any_of(spec_.mounts, &oci::Mount::staged);
         if (staged || settings_.records_every_run) {
             const auto now = wall_time();
-            const Json record =
-                opening_record(settings_, {options_.id, spec_, bundle_, options_.timeout}, now);
+            Json record = opening_record(settings_, {options_.id, spec_, bundle_, options_.timeout}, now);
+            if (staged && options_.restoration) record["stagedSinceNs"] = stages_.since_ns;
             run_ = within("record the run",
                           [&] { return Run::begin(settings_.records, options_.id, now, record); });
+            if (staged)
+                stages_ = {join_path(settings_.records, run_->stage_folder_name()),
+                           options_.restoration ? stages_.since_ns : now.count()};
         }
         if (!run_ && !options_.timeout) return;
         supervisor_.emplace(
@@ -128,6 +136,7 @@ private:
                           .new_keyring = options_.new_keyring,
                           .executor = executor_->to_json(),
                           .cgroup = cgroup.to_json(),
+                          .stages = stages_,
                           .boot_id = current_boot_id(),
                           .creator = ProcessMark::of(::getpid())};
             if (supervisor_) record.supervisor = ProcessMark::of(supervisor_->process().pid());
@@ -219,6 +228,7 @@ private:
 
     std::unique_ptr<Container> container_;
     std::optional<Run> run_;
+    executor::StageStore stages_;
     std::optional<Supervisor> supervisor_;
     Fd exit_file_;
     Process first_;

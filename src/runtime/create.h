@@ -2,6 +2,7 @@
 
 #include <string>
 
+#include "executor/executor.h"
 #include "fs/layers.h"
 #include "runtime/handover.h"
 #include "runtime/settings.h"
@@ -17,6 +18,7 @@ struct CreateOptions {
     bool new_keyring = true;
     std::optional<std::chrono::nanoseconds> timeout;
     bool ends_with_command = false;
+    std::optional<executor::Restoration> restoration;
     // If set, this is the root in place of the config's, and the runtime has a mount namespace of its own.
     std::function<fs::StageFolders()> staged_root;
 };

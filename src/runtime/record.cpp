@@ -42,6 +42,8 @@ Json Record::to_json() const {
                                   {"cgroup", cgroup},
                                   {"bootId", boot_id}});
     for (const auto& [key, value] : annotations) document["annotations"].add(key, value);
+    if (!stages.folder.empty())
+        document["stages"] = Json::object({{"folder", stages.folder}, {"sinceNs", stages.since_ns}});
     if (creator) document["creator"] = mark_to_json(*creator);
     if (supervisor) document["supervisor"] = mark_to_json(*supervisor);
     if (process) document["process"] = mark_to_json(*process);
@@ -62,6 +64,8 @@ Record Record::from_json(const Json& document) {
                   .new_keyring = top["newKeyring"].as<bool>(),
                   .executor = top["executor"].json(),
                   .cgroup = top["cgroup"].json(),
+                  .stages = {top["stages"]["folder"].or_else<std::string>(),
+                             top["stages"]["sinceNs"].or_else<std::int64_t>()},
                   .boot_id = top["bootId"].as<std::string>(),
                   .helpers = top["helpers"].list(parse_mark)};
     if (top["creator"]) record.creator = parse_mark(top["creator"]);

@@ -10,6 +10,7 @@
 
 #include "base/json.h"
 #include "base/process.h"
+#include "executor/executor.h"
 
 namespace runcell::runtime {
 
@@ -33,6 +34,7 @@ struct Record {
     bool new_keyring = true;
     Json executor;
     Json cgroup;
+    executor::StageStore stages;  // With no folder if it has none.
 
     std::string boot_id;                 // The marks mean nothing after a reboot.
     std::optional<ProcessMark> creator;  // Until `create` has finished.

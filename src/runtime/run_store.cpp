@@ -100,6 +100,10 @@ Json Run::record() const {
     return record;
 }
 
+std::string Run::stage_folder_name() const {
+    return name_ + staged;
+}
+
 Fd Run::make_stage_folder() const {
     check(::mkdirat(folder_->get(), (name_ + staged).c_str(), 0700), "make the stage");
     return stage_folder();

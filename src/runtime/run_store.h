@@ -31,6 +31,7 @@ public:
     bool is_going_on() const;
     Json record() const;
 
+    std::string stage_folder_name() const;
     Fd make_stage_folder() const;
     Fd stage_folder() const;  // Empty if the run has none, or no longer.
     void remove_stages() const;

@@ -48,7 +48,10 @@ public:
     // Afterwards no thread touches guest memory or a queue, and the device is as a new driver expects it.
     virtual void deactivate() = 0;
 
-    // Saves while the guest is stopped, and throws if the device is busy. Loads before activate.
+    // For an active device with threads of its own. While it rests, no chain is out and none is taken.
+    virtual void rest(bool /*resting*/) noexcept {}
+
+    // Saves while the guest is stopped and the device rests. Loads before activate.
     virtual void persist(Archive& archive) = 0;
 };
 

@@ -18,18 +18,31 @@ Description FsDevice::describe() const {
 }
 
 void FsDevice::activate(const Activation& activation) {
-    Queue& urgent = activation.queue(0);
-    Queue& requests = activation.queue(1);
-    queue_thread_ = start_thread(requests, [this, &urgent, &requests] { serve_queues(urgent, requests); });
+    urgent_ = &activation.queue(0);
+    requests_ = &activation.queue(1);
+    start_serving();
 }
 
 void FsDevice::deactivate() {
     stop_threads();
+    deferred_.clear();
     server_.unmount();
 }
 
-void FsDevice::persist(Archive& /*archive*/) {
-    if (server_.mounted()) fail("the guest has its files mounted, and open files cannot be saved");
+void FsDevice::rest(bool resting) noexcept try {
+    if (resting) {
+        stop_threads();
+        for (const Chain& chain : std::exchange(deferred_, {})) serve(*requests_, chain);
+    } else {
+        for (const Queue* queue : {urgent_, requests_}) signal_event(queue->kick());
+        start_serving();
+    }
+} catch (const std::exception& failure) {
+    requests_->mark_broken(format("serve files: {}", failure.what()));
+}
+
+void FsDevice::start_serving() {
+    queue_thread_ = start_thread(*requests_, [this] { serve_queues(); });
 }
 
 std::thread FsDevice::start_thread(Queue& queue, std::function<void()> body) {
@@ -55,12 +68,12 @@ void FsDevice::stop_threads() {
     for (std::thread& worker : workers_) worker.join();
 
     workers_.clear();
-    deferred_.clear();
     clear_event(stop_event_);
     stopping_ = false;
 }
 
-void FsDevice::serve_queues(Queue& urgent, Queue& requests) {
+void FsDevice::serve_queues() {
+    Queue &urgent = *urgent_, &requests = *requests_;
     // Urgent requests are those that forget nodes: a backlog of them holds memory and deleted files.
     while (!stopping_) {
         const auto ready = wait_readable({urgent.kick().get(), requests.kick().get(), stop_event_.get()});

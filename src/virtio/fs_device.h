@@ -33,15 +33,17 @@ public:
     std::span<const std::byte> config() const override { return std::as_bytes(std::span(&config_, 1)); }
     void activate(const Activation& activation) override;
     void deactivate() override;
-    void persist(Archive& archive) override;  // Refuses while the guest has the device mounted.
+    void rest(bool resting) noexcept override;
+    void persist(Archive&) override {}  // The server is saved apart, since its exports come later.
 
     std::uint64_t requests_served() const { return requests_served_; }
 
 private:
     std::thread start_thread(Queue& queue, std::function<void()> body);
+    void start_serving();
     void stop_threads();
 
-    void serve_queues(Queue& urgent, Queue& requests);
+    void serve_queues();
     void serve(Queue& queue, const Chain& chain);
     void defer(Queue& queue, Chain chain);
     void work(Queue& queue);
@@ -51,6 +53,7 @@ private:
     virtio_fs_config config_{};
     std::atomic<std::uint64_t> requests_served_ = 0;
 
+    Queue *urgent_ = nullptr, *requests_ = nullptr;
     Fd stop_event_ = make_event();
     std::atomic<bool> stopping_ = false;
     std::thread queue_thread_;

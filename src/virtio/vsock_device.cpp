@@ -51,7 +51,6 @@ void VsockDevice::deactivate() {
 }
 
 void VsockDevice::persist(Archive& archive) {
-    if (!connections_.empty()) fail("{} vsock connections are open", connections_.size());
     archive(ready_, last_port_, refusals_);
     if (refusals_.size() > refusal_limit) fail("malformed data: too many vsock packets are pending");
 }

@@ -41,7 +41,7 @@ public:
     std::span<const std::byte> config() const override;
     void activate(const Activation& activation) override;
     void deactivate() override;
-    void persist(Archive& archive) override;  // Refuses to save while a connection is open.
+    void persist(Archive& archive) override;  // Connections are not saved, and their ports not used again.
 
 private:
     struct Waiting {

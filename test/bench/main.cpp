@@ -38,8 +38,12 @@ public:
             }
             if (round >= first) emit(Json::object({{"finishedRound", round}}));
         }
-        if (group_ != "start" && group_ != "boot") return;
-        for (const Subject& subject : subjects) count_exits(subject);
+        if (group_ != "start" && group_ != "boot" && group_ != "restore") return;
+        for (const Subject& subject : subjects) {
+            count_exits(subject);
+            if (const Json counts = subject.count_once(); Field(counts))
+                emit(Json::object({{"subject", subject.name}, {"counts", counts}}));
+        }
     }
 
     void emit(Json sample) const {

@@ -8,6 +8,7 @@
 #include "base/error.h"
 #include "base/field.h"
 #include "base/file.h"
+#include "test/bench/clones.h"
 #include "test/bench/counters.h"
 #include "test/bench/statistics.h"
 #include "test/bench/subjects.h"
@@ -133,7 +134,7 @@ Json run_negative_control() {
 }  // namespace
 
 std::vector<std::function<Json()>> series_of(const std::string& group) {
-    if (group == "control") return {run_negative_control};
+    if (group == "control") return {run_negative_control, run_negative_control_of_clones};
     std::vector<std::function<Json()>> series;
     for (const Runtime& runtime : {runcell_with({"--accel", "kvm"}), peer("runc")}) {
         if (group == "idle") series.emplace_back([=] { return idle(runtime); });

@@ -6,6 +6,7 @@
 #include "base/field.h"
 #include "base/file.h"
 #include "oci/example.h"
+#include "test/bench/clones.h"
 #include "vmm/kernel_arguments.h"
 
 namespace runcell::bench {
@@ -13,17 +14,6 @@ namespace {
 
 constexpr const char* id = "bench";
 constexpr const char* log_file = "log.json";
-
-std::function<void(Json&)> with_memory(int mib) {
-    return [mib](Json& config) { config["annotations"]["runcell.memory-mib"] = std::to_string(mib); };
-}
-
-Subject printing(const Runtime& runtime, const std::string& name, const std::string& bundle) {
-    Subject subject = running(runtime, name, bundle);
-    subject.steps.front().metric.clear();
-    subject.markers = {{"ready", "ready"}};
-    return subject;
-}
 
 // runc has no `wait`, and runsc's fails if it comes late. So their container's pid is watched, as by an
 // engine.
@@ -281,6 +271,17 @@ Subject running(const Runtime& runtime, const std::string& name, const std::stri
             .recover = [=] { runtime.remove(id); }};
 }
 
+std::function<void(Json&)> with_memory(int mib) {
+    return [mib](Json& config) { config["annotations"]["runcell.memory-mib"] = std::to_string(mib); };
+}
+
+Subject printing(const Runtime& runtime, const std::string& name, const std::string& bundle) {
+    Subject subject = running(runtime, name, bundle);
+    subject.steps.front().metric.clear();
+    subject.markers = {{"ready", "ready"}};
+    return subject;
+}
+
 std::vector<Subject> subjects_of(const std::string& group) {
     static constexpr Named<std::vector<Subject> (*)()> groups[] = {{"start", start_group},
                                                                    {"boot", boot_group},
@@ -290,6 +291,7 @@ std::vector<Subject> subjects_of(const std::string& group) {
                                                                    {"files", files_group},
                                                                    {"network", network_group},
                                                                    {"staged", staged_group},
+                                                                   {"restore", restore_group},
                                                                    {"try",
                                                                     [] {
                                                                         return trials({"--accel", "kvm"});

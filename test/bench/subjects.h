@@ -24,7 +24,11 @@ Runtime peer(const std::string& name);
 std::string make_bundle(
     const std::string& name, const Command& args, const std::function<void(Json&)>& edit = [](Json&) {});
 
+std::function<void(Json&)> with_memory(int mib);
+
+// Timed to the end, and to the word "ready".
 Subject running(const Runtime& runtime, const std::string& name, const std::string& bundle);
+Subject printing(const Runtime& runtime, const std::string& name, const std::string& bundle);
 
 // The subjects that share a group's rounds. Makes their bundles, and starts what they need.
 std::vector<Subject> subjects_of(const std::string& group);

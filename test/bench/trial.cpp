@@ -44,6 +44,7 @@ public:
     }
 
     Json run() {
+        write_all(input_.write.get(), subject_.input);
         for (const Step& step : subject_.steps) {
             for (const Command& command : step.commands)
                 running_.push_back(launch(command, subject_.folder, input_.read, output_.write));
@@ -102,11 +103,15 @@ private:
 };
 
 void add_from_log(Json& sample, const std::string& log) {
-    constexpr std::string_view requests = "file requests served: ";
+    constexpr std::string_view requests = "file requests served: ", pages = "pages brought in: ";
     for (const std::string& line : split(read_file(log), '\n')) {
         const auto message = Field(Json::parse(line))["msg"].as<std::string>();
         if (message.starts_with(requests))
             sample["counts"]["fuseRequests"] = Json::number(message.substr(requests.size()));
+        if (message.starts_with(pages)) {
+            for (const std::string& count : split(message.substr(pages.size()), ' '))
+                sample["counts"][split(count, '=').at(0)] = Json::number(split(count, '=').at(1));
+        }
         if (!message.starts_with("phases of ")) continue;
         for (const std::string& phase : split(message.substr(message.find(':') + 1), ' ')) {
             const std::vector<std::string> sides = split(phase, '=');

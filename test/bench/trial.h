@@ -29,10 +29,12 @@ struct Subject {
     std::vector<Step> steps;
     std::vector<Marker> markers;
     std::string total;                      // If named: the time from the first marker to the last.
+    std::string input;                      // It is there from the launch, and never ends.
     std::string folder = ".";               // Where its commands start.
     std::string log;                        // Where runcell writes its phases, if it is runcell.
     std::function<void()> prepare = [] {};  // These two are not timed.
     std::function<void()> recover = [] {};  // After a failure.
+    std::function<Json()> count_once = [] { return Json(); };  // After the last round.
 };
 
 // {"subject", "ms": {METRIC: N}, "phases", "counts"}, or {"subject", "failure"}.

@@ -373,6 +373,7 @@ protected:
 
     std::string systemctl(const std::string& arguments) const {
         const std::string command = format("systemctl {} {}", rootless ? "--user" : "", arguments);
+        // NOLINTNEXTLINE(bugprone-command-processor): the words are the test's own.
         const std::unique_ptr<FILE, int (*)(FILE*)> output(::popen(command.c_str(), "re"), ::pclose);
         return std::string(trim(read_to_end(::fileno(output.get()))));
     }

@@ -90,7 +90,8 @@ std::uint64_t Guest::walk(const std::string& path) {
     std::uint64_t node = root;
     for (const std::string& name : split(path, '/')) {
         const Reply found = lookup(node, name);
-        if (found.error != 0 || (node = found.node()) == 0) return 0;
+        node = found.error != 0 ? 0 : found.node();
+        if (node == 0) return 0;
     }
     return node;
 }

@@ -1,5 +1,6 @@
 // A guest's kernel that sends any FUSE requests for a container that is an ordinary user. Beside the
-// export lies a secret, and symlinks inside lead to it. It is served as it is, or staged.
+// export lies a secret, and symlinks inside lead to it. It is served as it is, or staged. Now and then the
+// server is saved, and another is restored from that with some bytes changed.
 #include <linux/fuse.h>
 #include <sched.h>
 #include <sys/mount.h>
@@ -92,14 +93,25 @@ void mount_and_open(fs::FuseServer& server, std::uint64_t top) {
 
 std::shared_ptr<fs::Staged> stage_of_tree(const Fd& arena) {
     const int top = arena.get();
-    for (const char* folder : {"stage", "stage/upper", "stage/work"})
-        check(::mkdirat(top, folder, 0777), "make", folder);
+    for (const char* folder : {"stage", "stage/upper", "stage/work"}) ::mkdirat(top, folder, 0777);
     return std::make_shared<fs::Staged>(
         fs::StageFolders{open_folder("tree", top), open_folder("stage/upper", top),
                          open_folder("stage/work", top),
                          open_file("stage/journal", O_RDWR | O_CREAT, 0600, top)},
         8, 8);
 }
+
+using Coherence = fs::Passthrough::Coherence;
+
+struct Served {
+    Served(const Fd& arena, Coherence coherence, bool staged) {
+        files.add_export("tree", open_file("tree", O_PATH, 0, arena.get()), {{user}, {user}}, coherence);
+        if (staged) server.graft("tree", stage_of_tree(arena));
+    }
+
+    fs::Passthrough files{open_folder("/proc/self/fd"), 24, 8};
+    fs::FuseServer server{files};
+};
 
 // All that a write would change.
 std::string stamps_of(const std::string& tree) {
@@ -141,21 +153,25 @@ void run(Input& input) {
     const std::uint64_t tag = staged ? 1ULL << 48 : 0;
     const std::string stamps = stamps_of(path + "/tree");
     {
-        fs::Passthrough files(open_folder("/proc/self/fd"), 24, 8);
-        files.add_export("tree", open_file("tree", O_PATH, 0, arena.get()), {{user}, {user}},
-                         input.PickValueInArray({fs::Passthrough::Coherence::within_a_second,
-                                                 fs::Passthrough::Coherence::at_once}));
-        fs::FuseServer server(files);
-        if (staged) server.graft("tree", stage_of_tree(arena));
-        mount_and_open(server, staged ? tag + FUSE_ROOT_ID : FUSE_ROOT_ID + 1);
+        const auto coherence = input.PickValueInArray({Coherence::within_a_second, Coherence::at_once});
+        auto served = std::make_unique<Served>(arena, coherence, staged);
+        mount_and_open(served->server, staged ? tag + FUSE_ROOT_ID : FUSE_ROOT_ID + 1);
         while (input.remaining_bytes() > 0) {
+            if (mostly_below<std::uint8_t>(input, 16) == 15) {
+                std::string saved;
+                if (!accepts([&] { saved = served->server.save([](const Fd&) {}); })) break;
+                damage(saved, input);
+                served.reset();
+                served = std::make_unique<Served>(arena, coherence, staged);
+                if (!accepts([&] { served->server.restore(saved, [](const Fd&) {}); })) break;
+            }
             const fuse_in_header header{.len = mostly_below<std::uint32_t>(input, 1),
                                         .opcode = mostly_below<std::uint32_t>(input, 54),
                                         .nodeid = tag ^ mostly_below<std::uint64_t>(input, 12),
                                         .uid = input.ConsumeBool() ? 0 : user,
                                         .gid = input.ConsumeBool() ? 0 : user};
-            const std::string reply =
-                send(server, header, any_body(input), 8192 >> mostly_below<std::uint8_t>(input, 1) % 14);
+            const std::string reply = send(served->server, header, any_body(input),
+                                           8192 >> mostly_below<std::uint8_t>(input, 1) % 14);
             require(reply.find(secret) == std::string::npos, "the secret is not read");
         }
     }

@@ -36,6 +36,13 @@ T mostly_below(Input& input, unsigned usual) {
     return static_cast<T>(usual <= 255 ? choice % usual : input.ConsumeIntegralInRange(0U, usual - 1));
 }
 
+inline void damage(std::string& bytes, Input& input) {
+    for (int count = input.ConsumeIntegralInRange(0, 8); count > 0; --count) {
+        const auto at = input.ConsumeIntegralInRange<std::size_t>(0, bytes.size());
+        bytes.replace(at, input.ConsumeIntegralInRange(0, 8), input.ConsumeRandomLengthString(16));
+    }
+}
+
 }  // namespace runcell::fuzz
 
 // NOLINTNEXTLINE(misc-definitions-in-headers): each fuzzer is one file.

@@ -33,14 +33,7 @@ std::string sound_state() {
     return encode(state);
 }
 
-void damage(std::string& bytes, Input& input) {
-    for (int count = input.ConsumeIntegralInRange(0, 8); count > 0; --count) {
-        const auto at = input.ConsumeIntegralInRange<std::size_t>(0, bytes.size());
-        bytes.replace(at, input.ConsumeIntegralInRange(0, 8), input.ConsumeRandomLengthString(16));
-    }
-}
-
-void damage(const Fd& file, Input& input) {
+void damage_file(const Fd& file, Input& input) {
     constexpr std::size_t contents_offset = page_size + Board::ram_size, size_offset = 24;
     std::string contents(status_of(file).st_size - contents_offset, '\0');
     read_at(file, contents_offset, std::span(contents));
@@ -59,19 +52,18 @@ void damage(const Fd& file, Input& input) {
 void run(Input& input) {
     static const std::string sound = sound_state();
     const Fd file(check(::memfd_create("saved", MFD_CLOEXEC), "make a file"));
-    write_saved_file(file, std::vector(Board::ram_size, std::byte{1}), MemoryOrigin::file, sound);
-    damage(file, input);
+    write_saved_file(file, std::vector(Board::ram_size, std::byte{1}), {{0, Board::ram_size}}, sound);
+    damage_file(file, input);
 
     State state;
-    Mapping memory(Board::ram_size, "memory");
     const bool loaded = accepts([&] {
-        const std::string bytes = load_saved_file(file, memory);
-        Archive archive(bytes);
+        const SavedMachine saved = load_saved_file(file, Board::ram_size);
+        std::ranges::copy(saved.memory.bytes(), state.board.ram.begin());
+        Archive archive(saved.state);
         archive(state);
         archive.expect_end();
     });
     if (!loaded) return;
-    std::ranges::copy(memory.bytes(), state.board.ram.begin());
     input.ConsumeData(state.board.ram.data(), Board::ram_size);
     for (unsigned device = 0; device < Board::device_count; ++device) state.board.transport(device).settle();
     state.board.run();

@@ -22,13 +22,10 @@ struct SavedFile : testing::Test {
         // More runs of data than there may be extents, with the first and the last byte among them.
         for (std::size_t run = 0; run < 40; ++run) memory.bytes()[run * run * page_size] = std::byte{7};
         memory.bytes().back() = std::byte{9};
-        write_saved_file(file, memory.bytes(), MemoryOrigin::zeros, "state");
+        write_saved_file(file, memory.bytes(), find_data(memory.bytes(), {}), "state");
     }
 
-    std::string load(std::size_t size = memory_size) const {
-        Mapping clone(size, "memory");
-        return load_saved_file(file, clone);
-    }
+    std::string load(std::size_t size = memory_size) const { return load_saved_file(file, size).state; }
 
     // With a checksum to match.
     void forge_extents(const std::vector<std::array<std::uint64_t, 2>>& extents) const {
@@ -45,8 +42,8 @@ struct SavedFile : testing::Test {
 
 TEST_F(SavedFile, EachCloneGetsTheMemoryAndKeepsItsWritesToItself) {
     for (int count = 0; count < 2; ++count) {
-        Mapping clone(memory_size, "memory");
-        EXPECT_EQ(load_saved_file(file, clone), "state");
+        const auto [clone, origin, state] = load_saved_file(file, memory_size);
+        EXPECT_EQ(state, "state");
         EXPECT_TRUE(std::ranges::equal(clone.bytes(), memory.bytes()));
         std::ranges::fill(clone.bytes(), std::byte{1});
     }
@@ -54,24 +51,21 @@ TEST_F(SavedFile, EachCloneGetsTheMemoryAndKeepsItsWritesToItself) {
 
 TEST_F(SavedFile, ZerosTakeNoSpace) {
     std::ranges::fill(memory.bytes().first(memory_size - 1), std::byte{0});
-    write_saved_file(file, memory.bytes(), MemoryOrigin::zeros, "state");
+    write_saved_file(file, memory.bytes(), find_data(memory.bytes(), {}), "state");
     EXPECT_LT(status_of(file).st_blocks * 512, memory_size / 16);
 
-    Mapping clone(memory_size, "memory");
-    load_saved_file(file, clone);
+    const auto [clone, origin, state] = load_saved_file(file, memory_size);
     EXPECT_TRUE(std::ranges::equal(clone.bytes(), memory.bytes()));
 }
 
 TEST_F(SavedFile, ACloneCanBeSavedWithPagesThatItNeverTouched) {
     check(::fsync(file.get()), "sync");
     ::posix_fadvise(file.get(), 0, 0, POSIX_FADV_DONTNEED);
-    Mapping clone(memory_size, "memory");
-    load_saved_file(file, clone);
+    const auto [clone, origin, state] = load_saved_file(file, memory_size);
     const Fd second = open_file(scratch / "second", O_RDWR | O_CREAT, 0600);
-    write_saved_file(second, clone.bytes(), MemoryOrigin::file, "");
+    write_saved_file(second, clone.bytes(), find_data(clone.bytes(), origin), "");
 
-    Mapping grandchild(memory_size, "memory");
-    load_saved_file(second, grandchild);
+    const Mapping grandchild = load_saved_file(second, memory_size).memory;
     EXPECT_TRUE(std::ranges::equal(grandchild.bytes(), memory.bytes()));
 }
 

@@ -9,7 +9,7 @@
 #include <cstdlib>
 
 int main(int argc, char** argv) {
-    const pid_t thread = argc == 2 ? std::atoi(argv[1]) : 0;
+    const pid_t thread = argc == 2 ? static_cast<pid_t>(std::strtol(argv[1], nullptr, 10)) : 0;
     int status = 0;
     const auto stops_after = [&](__ptrace_request request) {
         return ::ptrace(request, thread, 0, 0) == 0 && ::waitpid(thread, &status, __WALL) == thread &&

@@ -49,6 +49,7 @@ void flood_once(int round) {
             fail("the host took a connection");
     }
     std::vector<std::jthread> writers;
+    writers.reserve(8);
     for (int writer = 0; writer < 8; ++writer) {
         writers.emplace_back([name = format("/data/{}-{}", round, writer)] {
             const Fd file = open_file(name, O_RDWR | O_CREAT, 0600);

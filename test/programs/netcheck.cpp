@@ -103,7 +103,7 @@ void echo(const Fd& connection, bool local) try {
 
 std::string exchange(Place place, const std::string& message) {
     const Fd socket = place.connect();
-    const auto sending = std::async(std::launch::async, [&] {
+    [[maybe_unused]] const auto sending = std::async(std::launch::async, [&] {
         write_all(socket.get(), message);
         if (place.type == SOCK_STREAM) ::shutdown(socket.get(), SHUT_WR);
     });

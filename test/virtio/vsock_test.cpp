@@ -130,14 +130,7 @@ protected:
         }
     }
 
-    bool has_connections() {
-        try {
-            encode(device);
-            return false;
-        } catch (const std::runtime_error&) {
-            return true;
-        }
-    }
+    bool has_connections() const { return device.connections() > 0; }
 
     EventLoop loop;
     Driver rx, tx;

@@ -67,6 +67,7 @@ std::vector<Named<AllowList>> every_list() {
             {"Main thread, on `software`", allowed_calls::monitor(Accelerator::software)},
             {"Stand-in", allowed_calls::stand_in()},
             {"Template builder", allowed_calls::template_builder()},
+            {"Pager", allowed_calls::pager()},
             {"Network keeper", allowed_calls::network_keeper(false)},
             {"Network keeper, on the host's network", allowed_calls::network_keeper(true)},
             {"Socket relay", allowed_calls::socket_relay()}};

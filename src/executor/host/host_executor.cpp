@@ -36,11 +36,18 @@ Pending at_gate(Child child, bool terminal) {
     return {std::move(child), std::move(master)};
 }
 
+[[noreturn]] void refuse_checkpoints() {
+    fail("the host executor has no checkpoints: they take a VM on --accel kvm");
+}
+
 class HostExecutor final : public Executor {
 public:
     oci::Resources admit(const oci::Spec& spec, const std::string&) override {
         return container::with_standard_device_rules(spec.resources);
     }
+
+    std::int64_t admit_checkpoint(const oci::Spec&, const Restoration&) override { refuse_checkpoints(); }
+    void checkpoint(const Subject&, const Checkpointing&) override { refuse_checkpoints(); }
 
     Pending create(const Subject& subject, const Launch& launch, const Creation& creation) override {
         container::Workload workload = workload_of(subject, launch, launch.spec.process);

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <linux/if_tun.h>
 #include <linux/kvm.h>
+#include <linux/userfaultfd.h>
 #include <sched.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
@@ -51,8 +52,13 @@ AllowList event_loop_thread(Accelerator accelerator) {
     if (accelerator == Accelerator::software)
         return list.allow({SYS_dup3, SYS_fstat, SYS_newfstatat, SYS_waitid});
     allow_ioctls(list, {KVM_IRQ_LINE, KVM_RUN});
+    // The rest is for saving the machine.
+    allow_ioctls(list,
+                 {KVM_CHECK_EXTENSION, KVM_GET_CLOCK, KVM_GET_CPUID2, KVM_GET_DEBUGREGS, KVM_GET_IRQCHIP,
+                  KVM_GET_LAPIC, KVM_GET_MP_STATE, KVM_GET_MSRS, KVM_GET_REGS, KVM_GET_SREGS, KVM_GET_TSC_KHZ,
+                  KVM_GET_VCPU_EVENTS, KVM_GET_XCRS, KVM_GET_XSAVE, KVM_GET_XSAVE2});
     const auto self = static_cast<std::uint32_t>(::getpid());
-    return list.allow({SYS_getpid}).allow_if(SYS_tgkill, 0, UINT32_MAX, {self});
+    return list.allow({SYS_getpid, SYS_mincore, SYS_sysinfo}).allow_if(SYS_tgkill, 0, UINT32_MAX, {self});
 }
 
 AllowList helper_process() {
@@ -91,12 +97,13 @@ AllowList stand_in() {
 }
 
 AllowList template_builder() {
-    AllowList list = event_loop_thread(Accelerator::kvm);
-    allow_ioctls(list,
-                 {KVM_CHECK_EXTENSION, KVM_GET_CLOCK, KVM_GET_CPUID2, KVM_GET_DEBUGREGS, KVM_GET_IRQCHIP,
-                  KVM_GET_LAPIC, KVM_GET_MP_STATE, KVM_GET_MSRS, KVM_GET_REGS, KVM_GET_SREGS, KVM_GET_TSC_KHZ,
-                  KVM_GET_VCPU_EVENTS, KVM_GET_XCRS, KVM_GET_XSAVE, KVM_GET_XSAVE2});
-    return list.allow({SYS_ftruncate, SYS_mincore, SYS_pwrite64, SYS_sysinfo});
+    return event_loop_thread(Accelerator::kvm).allow({SYS_ftruncate, SYS_pwrite64});
+}
+
+AllowList pager() {
+    AllowList list = any_thread();
+    allow_ioctls(list, {UFFDIO_COPY, UFFDIO_ZEROPAGE});
+    return list.allow({SYS_close, SYS_poll, SYS_read});
 }
 
 AllowList socket_relay() {

@@ -11,6 +11,7 @@ AllowList vcpu_thread();
 AllowList file_thread();
 AllowList stand_in();
 AllowList template_builder();
+AllowList pager();
 AllowList socket_relay();
 AllowList network_keeper(bool host_network);
 

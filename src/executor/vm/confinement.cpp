@@ -69,6 +69,13 @@ Fd confine_template_builder() {
     return root;
 }
 
+Fd confine_pager() {
+    Fd root = enter_empty_root();
+    check(::prctl(PR_SET_DUMPABLE, 0), "hide the process");
+    lock_down(0, allowed_calls::pager());
+    return root;
+}
+
 MonitorJail::MonitorJail(Accelerator accelerator)
     : accelerator_(accelerator),
       placeholder_(duplicate(STDIN_FILENO)),

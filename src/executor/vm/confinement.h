@@ -16,6 +16,9 @@ void confine_stand_in();
 // An empty root, which it returns, no capabilities, and no call that opens a file.
 [[nodiscard]] Fd confine_template_builder();
 
+// The same, with no call but those of serving page faults.
+[[nodiscard]] Fd confine_pager();
+
 // The container's user, in a root of nothing but the process's own descriptors. It can only connect.
 void confine_socket_relay(const oci::User& user, std::uint64_t capabilities);
 

@@ -62,6 +62,7 @@ void Exports::remove(const std::string& container) {
     }
     for (const std::string& stage : owners_[container].stages) server_.remove_graft(stage);
     files_.remove_export(container);
+    if (container == first_) on_first_removed();
     owners_.erase(container);
 }
 

@@ -25,6 +25,9 @@ public:
     protocol::SharedFolder share(const ShareVolume& request, Channel& client);
 
     void grant(const GrantAuthority& request);
+    std::size_t containers() const { return owners_.size(); }
+
+    std::function<void()> on_first_removed;  // The last moment at which the monitor is sure to be alive.
 
 private:
     struct Owner {

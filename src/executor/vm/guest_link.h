@@ -31,21 +31,21 @@ public:
         return monitor_.receive<Reply>(timeout_);
     }
 
+    // For a longer exchange.
+    Channel& monitor() { return monitor_; }
+    std::chrono::seconds timeout() const { return timeout_; }
+
     void await_guest();
 
     // Bridges the far end of a socket pair, whose near end then leads to the guest's init.
     void connect(Fd far_end) const { tell_monitor(ConnectToGuest{}, {far_end.get()}); }
-
-    template <class Reply>
-    Reply ask_guest(Channel& connection, const protocol::Request& request) const {
-        connection.send(request);
-        return connection.receive<Reply>(timeout_);
-    }
+    Channel connect() const;
 
     template <class Reply>
     Reply ask_guest(const protocol::Request& request) const {
         Channel connection = connect();
-        return ask_guest<Reply>(connection, request);
+        connection.send(request);
+        return connection.receive<Reply>(timeout_);
     }
 
     // For a request that is answered with Done. If the VM is paused, the guest acts on it when it is resumed,
@@ -56,8 +56,6 @@ public:
     void abort(const std::string& reason) noexcept;
 
 private:
-    Channel connect() const;
-
     Channel monitor_;
     std::chrono::seconds timeout_;
 };

@@ -37,10 +37,10 @@ void release(const protocol::Stream& stream) {
 
 }  // namespace
 
-HostStreams::HostStreams(int descriptors, bool terminal) {
+HostStreams::HostStreams(int descriptors, bool terminal, std::optional<bool> merged_output) {
     if (terminal) {
         layout_ = {{{0, 1, 2}, true, true}};
-    } else if (same_open_file(STDOUT_FILENO, STDERR_FILENO)) {
+    } else if (merged_output ? *merged_output : same_open_file(STDOUT_FILENO, STDERR_FILENO)) {
         layout_ = {{{0}, true, false},
                    {{1, 2}, false, true}};  // One pipe keeps their order, as 2>&1 promises.
     } else {

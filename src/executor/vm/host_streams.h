@@ -14,7 +14,8 @@ namespace runcell::executor::vm {
 class HostStreams {
 public:
     // For the caller's first `descriptors`. With `terminal`, the first three are to be a terminal.
-    HostStreams(int descriptors, bool terminal);
+    // Unless told, descriptors 1 and 2 are merged if they are one file.
+    HostStreams(int descriptors, bool terminal, std::optional<bool> merged_output);
 
     const std::vector<protocol::Stream>& layout() const { return layout_; }
 

@@ -29,7 +29,10 @@ namespace {
 
 // All that ties a stand-in to its guest process. It is made before the fork, so that both sides have it.
 struct Wiring {
-    Wiring(const oci::Process& process, int descriptors) : streams(descriptors, process.terminal) {
+    Wiring(const oci::Process& process, int descriptors, const Origin* origin = nullptr)
+        : streams(descriptors, process.terminal,
+                  origin != nullptr ? std::optional(origin->image.index().merged_output) : std::nullopt),
+          resumes(origin != nullptr) {
         std::pair<Fd, Fd> ends = make_socket_pair();
         guest = Channel(std::move(ends.first), protocol::reply_limit);
         far_end = std::move(ends.second);
@@ -48,17 +51,20 @@ struct Wiring {
     }
 
     void connect(const GuestLink& link) {
-        link.connect(std::move(far_end));
+        link.tell_monitor(resumes ? MonitorRequest(ConnectToHeldGuest{}) : ConnectToGuest{},
+                          {std::exchange(far_end, Fd()).get()});
         streams.connect(link);
     }
 
-    void spawn(const GuestLink& link, const protocol::Request& request) {
-        const auto spawned = link.ask_guest<protocol::Spawned>(guest, request);
+    void spawn(const GuestLink& link, const auto& request) {
+        guest.send(request);
+        const auto spawned = guest.receive<protocol::Spawned>(link.timeout());
         phases::adopt_from_guest(spawned.phases);
         streams.attach(spawned.process);
     }
 
     HostStreams streams;
+    bool resumes;
     Channel guest;
     Fd far_end;
     container::Terminal terminal;
@@ -111,13 +117,15 @@ auto with_guest(GuestLink& link, const Fd& state_folder, std::invocable auto ste
 // The steps of bringing a container into a VM, in order. `network` is null if the VM is another's.
 class Arrival {
 public:
-    Arrival(const Subject& subject, const Launch& launch, const Creation& creation, Network* network)
+    Arrival(const Subject& subject, const Launch& launch, const Creation& creation, Network* network,
+            const Origin* origin = nullptr)
         : subject_(subject),
           launch_(launch),
           creation_(creation),
           witness_(spawn_witness()),
           network_(network),
           volumes_(spec_, network == nullptr),
+          wiring_(spec_.process, launch.descriptors, origin),
           init_(host_side_, subject.cgroup, {.no_pivot = creation.no_pivot, .populate_dev = false},
                 [this](Channel& parent, const Fd& proc) -> int { become_stand_in(parent, proc); }) {
         creation.on_first_process(process());
@@ -165,7 +173,14 @@ public:
 
     void spawn(const GuestLink& link, protocol::CreateContainer request) {
         request.wall_time_ns = wall_time().count();
-        wiring_.spawn(link, request);
+        wiring_.spawn(link, protocol::Request(std::move(request)));
+    }
+
+    void resume(const GuestLink& link, const protocol::CreateContainer& fresh) {
+        const std::string resources = Field(creation_.config)["linux"]["resources"].json().dump();
+        wiring_.spawn(link, protocol::ResumeContainer{fresh.id, fresh.seed, wall_time().count(), resources,
+                                                      fresh.hostname, fresh.domainname, fresh.namespaces,
+                                                      fresh.sockets});
     }
 
     Pending finish() {
@@ -204,7 +219,7 @@ private:
     Child witness_;
     Network* network_;
     Volumes volumes_;
-    Wiring wiring_{spec_.process, launch_.descriptors};
+    Wiring wiring_;
     const std::pair<Fd, Fd> export_sockets_ = make_socket_pair();
     const Fd ooms_ = open_file(oom_file, O_WRONLY | O_CREAT | O_APPEND, 0600, subject_.folder.get());
     const oci::Spec host_side_ = host_side_spec(spec_);
@@ -222,8 +237,10 @@ Pending launch_container(const MonitorPlan& plan, const Subject& subject, const 
     creation.on_helper(monitor.process);
     phases::end("monitor");
 
+    const Origin* origin = plan.origin ? &*plan.origin : nullptr;
+    if (origin != nullptr) origin->fill_stages(creation.stages);
     Network network(launch.spec.namespaces);
-    Arrival arrival(subject, launch, creation, &network);
+    Arrival arrival(subject, launch, creation, &network, origin);
     GuestLink link(std::move(monitor.channel), plan.settings.guest_timeout);
     with_guest(link, subject.folder, [&] {
         link.introduce({namespaces_for_monitor(launch.spec.namespaces)}, arrival.process().pidfd());
@@ -233,11 +250,17 @@ Pending launch_container(const MonitorPlan& plan, const Subject& subject, const 
     network.start_keeper(subject, launch, creation, arrival.process());
     const bool has_network = arrival.await_root().has_network;
     with_guest(link, subject.folder, [&] {
-        network.await_keeper(has_network || creation.policy, plan.settings.guest_timeout);
+        const auto await_network = [&] {
+            network.await_keeper(has_network || creation.policy, plan.settings.guest_timeout);
+        };
+        if (origin == nullptr) await_network();
         protocol::CreateContainer request = arrival.add_exports(link);
+        if (origin != nullptr) origin->restore_files(link);
         link.await_guest();
         phases::end("await-guest");
-        arrival.spawn(link, std::move(request));
+        if (origin == nullptr) return arrival.spawn(link, std::move(request));
+        arrival.resume(link, request);
+        await_network();
     });
     return arrival.finish();
 }
@@ -277,7 +300,7 @@ Pending launch_process(GuestLink link, const Subject& subject, const Process& fi
         wiring.connect(link);
         const protocol::ExecProcess request{subject.id, document.dump(), launch.cgroups,
                                             wiring.streams.layout()};
-        wiring.spawn(link, request);
+        wiring.spawn(link, protocol::Request(request));
         container::await_ready(child.channel);
     } catch (...) {
         child.process.signal(SIGKILL);

@@ -13,6 +13,7 @@
 #include "base/socket.h"
 #include "container/scheduling.h"
 #include "executor/descriptor_limit.h"
+#include "executor/vm/checkpoint/recall.h"
 #include "executor/vm/confinement.h"
 #include "executor/vm/devices.h"
 #include "executor/vm/exports.h"
@@ -32,6 +33,7 @@ public:
     // Acquires everything that it will need from the host.
     Monitor(const MonitorPlan& plan, const Fd& fault, const Fd& holder)
         : fault_(fault),
+          origin_(plan.origin),
           jail_(plan.accelerator),
           descriptor_budget_(claim_descriptors()),
           devices_(loop_, jail_.take_own_descriptors(), descriptor_budget_) {
@@ -41,18 +43,18 @@ public:
             phases::end("boot");
             announce_guest();
         };
+        exports_.on_first_removed = [this] { log_counts(); };
         devices_.vsock.on_guest_call = [this] { open_network_line(); };
         if (plan.accelerator == Accelerator::software) {
             machine_ = vmm::qemu::launch(config, loop_);
         } else {
-            auto machine = plan.saved_machine
-                               ? std::make_unique<vmm::kvm::Machine>(config, loop_, plan.saved_machine)
-                               : std::make_unique<vmm::kvm::Machine>(config, loop_);
+            auto machine = make_kvm_machine(plan, config);
+            kvm_machine_ = machine.get();
             // Any one keeps the VM, and the rest of the vCPUs go with it.
             send_all(holder, "k", {machine->descriptors().front()});
             machine_ = std::move(machine);
         }
-        phases::end(plan.saved_machine ? "restore" : "load");
+        phases::end(plan.saved_machine || origin_ ? "restore" : "load");
     }
 
     void run(Channel creator, const Fd& listener, const std::string& apparmor_profile) {
@@ -67,12 +69,11 @@ public:
         const auto calls = loop_.watch(listener, EPOLLIN, [&](std::uint32_t) { accept(listener); });
         add_client(std::move(creator));
         try {
-            machine_->start();
+            if (!origin_) machine_->start();
             loop_.run();
         } catch (const std::exception& error) {
             end_in_fault(error.what());
         }
-        log::info(format("file requests served: {}", devices_.file_device.requests_served()));
     }
 
 private:
@@ -81,6 +82,46 @@ private:
         EventLoop::Watch watch;
         bool awaits_guest = false;
     };
+
+    std::unique_ptr<vmm::kvm::Machine> make_kvm_machine(const MonitorPlan& plan,
+                                                        const vmm::MachineConfig& config) {
+        using vmm::kvm::Machine;
+        if (plan.saved_machine) return std::make_unique<Machine>(config, loop_, plan.saved_machine);
+        if (!origin_) return std::make_unique<Machine>(config, loop_);
+        vmm::kvm::SavedMachine saved = recall_machine(*origin_, fault_, pager_);
+        // The folder would lead out of the jail. This process never returns to their owner.
+        for (const Fd* held : {&origin_->image.folder(), &origin_->image.file()}) ::close(held->get());
+        return std::make_unique<Machine>(config, loop_, std::move(saved));
+    }
+
+    void save(const Channel& client) {
+        if (kvm_machine_ == nullptr || exports_.containers() != 1)
+            fail("its VM has other containers, and a pod cannot be checkpointed");
+        using Answer = std::optional<MachineState>;
+        kvm_machine_->save(
+            [&](std::span<const std::byte> memory, const vmm::kvm::Extents& data, std::string state) {
+                std::string files =
+                    devices_.fuse.save([&](const Fd& file) { client.send(Answer(), {file.get()}); });
+                client.send(Answer({std::move(state), std::move(files), data}));
+                for (const vmm::kvm::Extent& run : data)
+                    send_all(client.socket(), {reinterpret_cast<const char*>(&memory[run.offset]), run.size});
+            });
+    }
+
+    void restore_files(Channel& client) {
+        devices_.fuse.restore(origin_.value().image.index().files, [&](const Fd& file) {
+            client.send(Done{}, {file.get()});
+            client.receive<Done>();
+        });
+        phases::end("files");
+        machine_->start();
+        client.send(Done{});
+    }
+
+    void log_counts() const {
+        log::info(format("file requests served: {}", devices_.file_device.requests_served()));
+        if (pager_) log::info(pager_->summary());
+    }
 
     void accept(const Fd& listener) {
         try {
@@ -132,6 +173,11 @@ private:
                 devices_.net.detach(request.tag);
                 client.send(Done{});
             },
+            [&](const SaveMachine&) { save(client); },
+            [&](const RestoreFiles&) { restore_files(client); },
+            [&](const ConnectToHeldGuest&) {
+                devices_.vsock.connect(client.take_fd(), protocol::resume_port);
+            },
             [&](const AbortGuest& request) { end_in_fault(request.reason); }};
         try {
             std::visit(handle, client.receive<MonitorRequest>(1s));
@@ -179,12 +225,15 @@ private:
     }
 
     const Fd& fault_;
+    const std::optional<Origin>& origin_;
     bool faulted_ = false;
     MonitorJail jail_;
     EventLoop loop_;
     std::size_t descriptor_budget_;
     Devices devices_;
+    std::optional<Pager> pager_;
     std::unique_ptr<vmm::Machine> machine_;
+    vmm::kvm::Machine* kvm_machine_ = nullptr;
     std::map<int, Client> clients_;
     int network_keeper_ = -1;  // Among the clients.
     Fd network_line_;
@@ -209,7 +258,9 @@ Child spawn_monitor(const MonitorPlan& plan, const Fd& state_folder, container::
             ::prctl(PR_SET_NAME, "runcell-monitor");
             replace_standard_streams(open_file("/dev/null", O_RDWR));
             close_all_except({creator.socket().get(), listener.get(), fault.get(), log::descriptor(),
-                              plan.saved_machine.get(), to_holder.first.get()});
+                              plan.saved_machine.get(), to_holder.first.get(),
+                              plan.origin ? plan.origin->image.folder().get() : -1,
+                              plan.origin ? plan.origin->image.file().get() : -1});
             // A guest's write must fail, not end the monitor.
             for (const int number : {SIGPIPE, SIGXFSZ}) std::signal(number, SIG_IGN);
             ::umask(0);

@@ -3,6 +3,7 @@
 
 #include "base/process.h"
 #include "container/cgroup/cgroup.h"
+#include "executor/vm/checkpoint/restoring.h"
 #include "executor/vm/sizing.h"
 #include "executor/vm/vm_settings.h"
 
@@ -14,6 +15,7 @@ struct MonitorPlan {
     VmSize size;
     const Fd& saved_machine;      // A template to resume, or none.
     const oci::Process& process;  // For the OOM score and the AppArmor profile.
+    const std::optional<Origin>& origin;
 };
 
 // The channel is its first client. It must be sent an Owner.

@@ -9,6 +9,7 @@
 #include "fs/layers.h"
 #include "protocol/network.h"
 #include "virtio/net_device.h"
+#include "vmm/kvm/extents.h"
 
 namespace runcell::executor::vm {
 
@@ -98,8 +99,26 @@ struct AddStage {
     void persist(Archive& archive) { archive(container, screen, one_owner); }
 };
 
+// Answered with an empty optional and a descriptor for each open file that has no name, then with the state,
+// and then with the bare bytes of its data.
+struct SaveMachine {};
+
+struct MachineState {
+    std::string machine, files;
+    vmm::kvm::Extents data;
+
+    void persist(Archive& archive) { archive(machine, files, data); }
+};
+
+// Once a checkpoint's exports and stages are there. Answered with Done and a descriptor for each file that
+// has no name, to be filled and answered with Done in turn; and with Done at last, when the guest runs.
+struct RestoreFiles {};
+
+struct ConnectToHeldGuest {};  // As ConnectToGuest, to the resume port.
+
 using MonitorRequest =
     std::variant<ConnectToGuest, AwaitGuest, AddExport, GrantAuthority, AbortGuest, RelayToGuest, KeepNetwork,
-                 OpenNetworkLine, AttachPort, DetachPort, ShareVolume, AreYouThere, AddStage>;
+                 OpenNetworkLine, AttachPort, DetachPort, ShareVolume, AreYouThere, AddStage, SaveMachine,
+                 RestoreFiles, ConnectToHeldGuest>;
 
 }  // namespace runcell::executor::vm

@@ -9,6 +9,8 @@
 #include "container/cgroup/folders.h"
 #include "executor/host/ps.h"
 #include "executor/policing.h"
+#include "executor/vm/checkpoint/restoring.h"
+#include "executor/vm/checkpoint/saving.h"
 #include "executor/vm/guest_link.h"
 #include "executor/vm/guest_reports.h"
 #include "executor/vm/host_side.h"
@@ -17,6 +19,7 @@
 #include "executor/vm/sizing.h"
 #include "executor/vm/template_cache.h"
 #include "protocol/division.h"
+#include "vmm/kvm/support.h"
 
 namespace runcell::executor {
 namespace vm {
@@ -36,12 +39,18 @@ bool shrinks_memory(const oci::Resources& resources, const cgroup::Folders& fold
     return wanted && wanted < in_force;
 }
 
+void require_kvm(Accelerator accelerator) {
+    if (accelerator != Accelerator::kvm)
+        fail("the software accelerator has no checkpoints: they take --accel kvm");
+}
+
 class VmExecutor final : public Executor {
 public:
     VmExecutor(VmSettings settings, const Field& recorded) : settings_(std::move(settings)) {
         if (!recorded) return;
         read_machine(recorded);
         settings_.guest_timeout = std::chrono::seconds(recorded["guestTimeoutSeconds"].as<unsigned>());
+        firmware_ = recorded["firmware"].or_else<std::string>();
         if (const Field first = recorded["joined"])
             first_ = {first["id"].as<std::string>(), first["cgroup"].json()};
     }
@@ -52,6 +61,7 @@ public:
                                     {"memoryMiB", size_.memory_mib},
                                     {"cpus", size_.cpus},
                                     {"guestTimeoutSeconds", settings_.guest_timeout.count()}});
+        if (!firmware_.empty()) record["firmware"] = firmware_;
         if (first_) record["joined"] = Json::object({{"id", first_->id}, {"cgroup", first_->cgroup}});
         return record;
     }
@@ -59,15 +69,32 @@ public:
     oci::Resources admit(const oci::Spec& spec, const std::string& state_root) override {
         pod_ = find_pod(state_root, spec.namespaces, settings_.guest_timeout);
         check_suits_vm(spec, pod_.has_value());
+        if (pod_ && origin_)
+            fail("a checkpoint is a whole VM, and cannot join that of container {}", pod_->notice.id);
         if (pod_) return admit_member(spec, *pod_);
-        check_firmware(settings_);
-        size_ = size_for(spec, settings_);
-        accelerator_ = choose_accelerator(settings_);
+        if (!origin_) check_firmware(settings_);
+        size_ = origin_ ? origin_->image.size() : size_for(spec, settings_);
+        accelerator_ = origin_ ? Accelerator::kvm : choose_accelerator(settings_);
+        firmware_ = name_firmware(settings_);
         oci::Resources resources = host_resources(spec.resources, size_, accelerator_);
         // Set once the guest is up: a small one would stretch the boot past its deadline.
         resources.cpu.quota.reset();
         resources.cpu.burst.reset();
         return resources;
+    }
+
+    std::int64_t admit_checkpoint(const oci::Spec& spec, const Restoration& plan) override {
+        require_kvm(settings_.accelerator.value_or(Accelerator::kvm));
+        return origin_.emplace(plan, spec, settings_).image.index().staged_since_ns;
+    }
+
+    void checkpoint(const Subject& subject, const Checkpointing& plan) override {
+        require_kvm(accelerator_);
+        if (first_) fail("it is in the VM of container {}, and a pod cannot be checkpointed", first_->id);
+        if (plan.spec.process.with_init) fail("a command of `try` has no bundle to be restored with");
+        ImageWriter image(plan.image_folder);
+        image.index = {size_.memory_mib, size_.cpus, vmm::kvm::describe_processor(), firmware_};
+        take_checkpoint(link(subject), subject, plan, image);
     }
 
     Pending create(const Subject& subject, const Launch& launch, const Creation& creation) override {
@@ -214,11 +241,12 @@ private:
 
     Pending start_vm(const Subject& subject, const Launch& launch, const Creation& creation) const {
         TemplateCache templates(settings_, size_);
-        const Fd saved = accelerator_ == Accelerator::kvm && !settings_.cold_boot ? templates.obtain() : Fd();
+        const bool from_template = accelerator_ == Accelerator::kvm && !settings_.cold_boot && !origin_;
+        const Fd saved = from_template ? templates.obtain() : Fd();
         phases::end("template");
         try {
-            return launch_container({settings_, accelerator_, size_, saved, launch.spec.process}, subject,
-                                    launch, creation);
+            return launch_container({settings_, accelerator_, size_, saved, launch.spec.process, origin_},
+                                    subject, launch, creation);
         } catch (const GuestFailed&) {
             templates.discard();
             throw;
@@ -247,7 +275,11 @@ private:
     Accelerator accelerator_ = Accelerator::kvm;
     VmSize size_;
     std::optional<First> first_;  // The container that started the VM, if this is a member.
-    std::optional<Pod> pod_;      // Between admit and create.
+    std::string firmware_;
+
+    // Between admit and create.
+    std::optional<Pod> pod_;
+    std::optional<Origin> origin_;
 };
 
 }  // namespace

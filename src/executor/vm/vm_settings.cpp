@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include "base/digest.h"
 #include "base/error.h"
 #include "base/log.h"
 #include "vmm/kvm/support.h"
@@ -12,8 +13,14 @@ void check_firmware(const VmSettings& settings) {
     for (const std::string& path : {settings.kernel, settings.initrd}) {
         // Worded so that no engine takes it for a missing command.
         if (::access(path.c_str(), R_OK) < 0)
-            fail("the firmware file {} is missing or unreadable: run make", path);
+            fail("the firmware file {} is missing or unreadable: run make, or install runcell again", path);
     }
+}
+
+std::string name_firmware(const VmSettings& settings) {
+    if (!settings.other_firmware) return {};
+    const std::string cache = settings.cache + "/digests";
+    return sha256(sha256_of_file(settings.kernel, cache) + sha256_of_file(settings.initrd, cache));
 }
 
 Accelerator choose_accelerator(const VmSettings& settings) {

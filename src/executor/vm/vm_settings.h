@@ -23,6 +23,7 @@ struct VmSettings {
     std::string cache;
     std::string kernel;
     std::string initrd;
+    bool other_firmware = false;  // The operator has named either.
 
     // For a container with no limits.
     std::uint64_t memory_mib = 2048;
@@ -36,6 +37,9 @@ struct VmSettings {
 };
 
 void check_firmware(const VmSettings& settings);
+
+// Empty for runcell's own, of any release: each can run the guests of those before it.
+std::string name_firmware(const VmSettings& settings);
 
 // The chosen one, or kvm where it works, or else software with a warning.
 Accelerator choose_accelerator(const VmSettings& settings);

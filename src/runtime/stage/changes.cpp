@@ -104,7 +104,7 @@ std::vector<Stage> open_stages(const Run& run) {
             {source, fs::Tree(open_file(source, O_PATH | O_DIRECTORY)),
              fs::Tree(open_file(store + "/upper", O_PATH | O_DIRECTORY | O_NOFOLLOW, 0, folder.get())),
              fs::StageJournal(open_file(store + "/journal", O_RDWR | O_NOFOLLOW, 0, folder.get())),
-             run.began()});
+             std::chrono::nanoseconds(Field(record)["stagedSinceNs"].or_else(run.began().count()))});
     }
     return stages;
 }

@@ -1,7 +1,5 @@
 #include "vmm/kvm/machine.h"
 
-#include <sys/mman.h>
-
 #include <algorithm>
 
 #include "vmm/kernel_arguments.h"
@@ -29,34 +27,52 @@ bool is_halted(const Vcpu& vcpu) {
     return state.mp_state == KVM_MP_STATE_HALTED;
 }
 
+Mapping fresh_memory(std::uint64_t size) {
+    x86::check_memory_size(size);
+    return {size, "the guest's memory"};
+}
+
+Machine::Keeper into_file(const Fd& file) {
+    return std::bind_front(write_saved_file, std::cref(file));
+}
+
+// While it lasts, no device's thread touches the guest.
+class DevicesAtRest {
+public:
+    explicit DevicesAtRest(MmioBus& bus) : bus_(bus) { bus_.rest(true); }
+    DevicesAtRest(const DevicesAtRest&) = delete;
+    ~DevicesAtRest() { bus_.rest(false); }
+
+private:
+    MmioBus& bus_;
+};
+
 }  // namespace
 
-Machine::Memory Machine::fresh_memory(std::uint64_t size) {
-    x86::check_memory_size(size);
-    return {Mapping(size, "the guest's memory"), MemoryOrigin::zeros};
-}
-
-Machine::Memory Machine::saved_memory(std::uint64_t size, const Fd& file) {
-    Memory memory = fresh_memory(size);
-    // A clone touches a few scattered pages, and a huge page for each would multiply its time and size.
-    ::madvise(memory.mapping.bytes().data(), size, MADV_NOHUGEPAGE);
-    memory.origin = MemoryOrigin::file;
-    memory.saved_state = within("restore a machine", [&] { return load_saved_file(file, memory.mapping); });
-    return memory;
-}
-
 Machine::Machine(const MachineConfig& config, EventLoop& loop)
-    : Machine(config, loop, open_kvm(), fresh_memory(config.memory_bytes)) {}
+    : Machine(config, loop, fresh_memory(config.memory_bytes), {}) {
+    boot(config);
+    kvm_ = Fd();
+}
 
-Machine::Machine(const MachineConfig& config, EventLoop& loop, const Fd& saved)
-    : Machine(config, loop, open_kvm(), saved_memory(config.memory_bytes, saved)) {}
+Machine::Machine(const MachineConfig& config, EventLoop& loop, SavedMachine saved)
+    : Machine(config, loop, std::move(saved.memory), std::move(saved.origin)) {
+    within("restore a machine", [&] { restore(saved.state); });
+    kvm_ = Fd();
+}
 
-Machine::Machine(const MachineConfig& config, EventLoop& loop, const Fd& kvm, Memory memory)
-    : ram_(std::move(memory.mapping)),
-      origin_(memory.origin),
+Machine::Machine(const MachineConfig& config, EventLoop& loop, const Fd& saved_file)
+    : Machine(config, loop,
+              within("restore a machine", [&] { return load_saved_file(saved_file, config.memory_bytes); })) {
+}
+
+Machine::Machine(const MachineConfig& config, EventLoop& loop, Mapping memory, MemoryOrigin origin)
+    : kvm_(open_kvm()),
+      ram_(std::move(memory)),
+      origin_(std::move(origin)),
       memory_(x86::place_memory(ram_.bytes())),
-      vm_(kvm, memory_, config.cpus),
-      msr_indexes_(x86::saved_msr_indexes(kvm)),
+      vm_(kvm_, memory_, config.cpus),
+      msr_indexes_(x86::saved_msr_indexes(kvm_)),
       balloon_(loop),
       threads_(vm_.vcpus(), loop,
                {.confine = config.confine_vcpu_thread,
@@ -66,19 +82,14 @@ Machine::Machine(const MachineConfig& config, EventLoop& loop, const Fd& kvm, Me
       bus_(vm_, memory_, [this](const std::string& reason) { threads_.stop(reason); }) {
     for (virtio::Device* device : config.devices) bus_.attach(*device, MmioBus::Traffic::busy);
     bus_.attach(balloon_, MmioBus::Traffic::rare);
-    if (origin_ == MemoryOrigin::zeros) {
-        boot(config, kvm);
-    } else {
-        within("restore a machine", [&] { restore(memory.saved_state); });
-    }
 }
 
 Machine::~Machine() {
     threads_.join();
 }
 
-void Machine::boot(const MachineConfig& config, const Fd& kvm) {
-    const x86::Cpuid supported = x86::supported_cpuid(kvm);
+void Machine::boot(const MachineConfig& config) {
+    const x86::Cpuid supported = x86::supported_cpuid(kvm_);
     x86::check_addressable(supported, memory_);
     const std::string arguments = format("{}{}", kernel_arguments, bus_.kernel_arguments());
     const x86::EntryPoint entry = x86::load_linux(
@@ -109,20 +120,25 @@ void Machine::start() {
     if (!threads_.stop_reason()) threads_.start();
 }
 
-void Machine::save(const Fd& file) {
+void Machine::save(const Keeper& keep) {
     const VcpuThreads::Pause pause(threads_);
-    within("save the machine", [&] { save_paused(file); });
+    within("save the machine", [&] { save_paused(keep); });
+}
+
+void Machine::save(const Fd& file) {
+    save(into_file(file));
 }
 
 bool Machine::save_if_idle(const Fd& file) {
     const VcpuThreads::Pause pause(threads_);
     if (!threads_.stop_reason() && !std::ranges::all_of(vm_.vcpus(), is_halted)) return false;
-    within("save the machine", [&] { save_paused(file); });
+    within("save the machine", [&] { save_paused(into_file(file)); });
     return true;
 }
 
-void Machine::save_paused(const Fd& file) {
+void Machine::save_paused(const Keeper& keep) {
     if (const auto reason = threads_.stop_reason()) fail("it has stopped: {}", *reason);
+    const DevicesAtRest rest(bus_);
     Archive archive;
     archive(bus_, ports_);
 
@@ -132,7 +148,7 @@ void Machine::save_paused(const Fd& file) {
     }
     kernel.chipset = x86::ChipsetState::capture(vm_.fd());
     archive(kernel);
-    write_saved_file(file, ram_.bytes(), origin_, archive.take_bytes());
+    keep(ram_.bytes(), find_data(ram_.bytes(), origin_), archive.take_bytes());
 }
 
 std::vector<int> Machine::descriptors() const {

@@ -26,17 +26,23 @@ class Machine final : public vmm::Machine {
 public:
     Machine(const MachineConfig& config, EventLoop& loop);
 
-    // Continues from what save wrote on a host of the same host_identity(). The memory size, the vCPUs and
-    // the kinds of device must be the same too; the kernel and the initrd are not read. The guest's clocks
-    // go on from where they stood, and so does its random number generator: its init must renew both.
-    Machine(const MachineConfig& config, EventLoop& loop, const Fd& saved);
+    // Continues from what was saved on a host with no feature that this one lacks. The vCPUs and the kinds of
+    // device must be the same; the kernel and the initrd are not read. The guest's clocks go on from where
+    // they stood, and so does its random number generator: its init must renew both.
+    Machine(const MachineConfig& config, EventLoop& loop, SavedMachine saved);
+    Machine(const MachineConfig& config, EventLoop& loop, const Fd& saved_file);
 
     ~Machine() override;
 
     void start() override;
     std::string console_tail() override { return console_.text(); }
 
-    // Replaces the contents of a file that is open for writing. The guest goes on, even if this throws.
+    // Calls `keep` while the vCPUs and devices stand still. The guest goes on, even if this throws.
+    using Keeper =
+        std::function<void(std::span<const std::byte> memory, const Extents& data, std::string state)>;
+    void save(const Keeper& keep);
+
+    // Replaces the contents of a file that is open for writing.
     void save(const Fd& file);
 
     // The same, but only if every vCPU is halted. If not, let the loop run for a moment and ask again.
@@ -51,22 +57,14 @@ public:
     std::uint64_t exits() const { return threads_.exits(); }
 
 private:
-    struct Memory {
-        Mapping mapping;
-        MemoryOrigin origin;
-        std::string saved_state;  // What came with it from the file.
-    };
+    Machine(const MachineConfig& config, EventLoop& loop, Mapping memory, MemoryOrigin origin);
 
-    static Memory fresh_memory(std::uint64_t size);
-    static Memory saved_memory(std::uint64_t size, const Fd& file);
-
-    Machine(const MachineConfig& config, EventLoop& loop, const Fd& kvm, Memory memory);
-
-    void boot(const MachineConfig& config, const Fd& kvm);
+    void boot(const MachineConfig& config);
     void restore(std::string_view state);
-    void save_paused(const Fd& file);
+    void save_paused(const Keeper& keep);
     void handle_exit(kvm_run& run);
 
+    Fd kvm_;  // Only while the machine is being made.
     const Mapping ram_;
     const MemoryOrigin origin_;
     const virtio::GuestMemory memory_;

@@ -2,6 +2,7 @@
 
 #include <sys/mman.h>
 
+#include <bit>
 #include <cstring>
 
 #include "base/error.h"
@@ -24,6 +25,24 @@ Mapping::Mapping(std::size_t size, std::string_view purpose)
 
 Mapping::Mapping(const Fd& file, std::size_t size, std::string_view purpose)
     : bytes_(map(nullptr, size, MAP_SHARED, file.get(), 0, purpose)) {}
+
+Mapping Mapping::in_small_pages(std::size_t size) {
+    Mapping memory(size, "the guest's memory");
+    ::madvise(memory.bytes_.data(), size, MADV_NOHUGEPAGE);
+    return memory;
+}
+
+Mapping Mapping::in_huge_pages(std::size_t size, std::size_t at_least) {
+    constexpr int huge =
+        MAP_PRIVATE | MAP_ANONYMOUS | MAP_HUGETLB | std::countr_zero(huge_page_size) << MAP_HUGE_SHIFT;
+    try {
+        const Mapping reserved(map(nullptr, at_least, huge, -1, 0, {}));
+    } catch (const SystemError&) {
+        fail("the host has fewer than {} free huge pages of 2 MiB: raise vm.nr_hugepages",
+             at_least / huge_page_size);
+    }
+    return Mapping(map(nullptr, size, huge | MAP_NORESERVE, -1, 0, "the guest's memory"));
+}
 
 Mapping::~Mapping() {
     if (!bytes_.empty()) ::munmap(bytes_.data(), bytes_.size());

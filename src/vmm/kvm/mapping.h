@@ -10,6 +10,7 @@
 namespace runcell::vmm::kvm {
 
 inline constexpr std::size_t page_size = 4096;
+inline constexpr std::size_t huge_page_size = 2 << 20;
 
 // Owned, writable memory. A forked child does not inherit it, so forking is cheap and pins no VM.
 class Mapping {
@@ -19,12 +20,20 @@ public:
     Mapping(Mapping&& other) noexcept : bytes_(std::exchange(other.bytes_, {})) {}
     ~Mapping();
 
+    // For a clone, which touches a few scattered pages: a huge page for each would multiply its time and
+    // size.
+    static Mapping in_small_pages(std::size_t size);
+    // From the host's pool, as they are touched. It must have `at_least` bytes now.
+    static Mapping in_huge_pages(std::size_t size, std::size_t at_least);
+
     std::span<std::byte> bytes() const { return bytes_; }
 
     // Replaces whole pages with a copy-on-write view of a file.
     void overlay(std::size_t offset, std::size_t size, const Fd& file, std::size_t file_offset);
 
 private:
+    explicit Mapping(std::span<std::byte> bytes) : bytes_(bytes) {}
+
     std::span<std::byte> bytes_;
 };
 

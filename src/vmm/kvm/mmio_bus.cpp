@@ -60,6 +60,10 @@ void MmioBus::settle() {
     for (const auto& transport : transports_) transport->settle();
 }
 
+void MmioBus::rest(bool resting) {
+    for (const auto& transport : transports_) transport->rest(resting);
+}
+
 void MmioBus::persist(Archive& archive) {
     std::size_t count = transports_.size();
     archive(count);

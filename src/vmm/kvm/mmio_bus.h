@@ -26,6 +26,7 @@ public:
     // These do what MmioTransport's do, for whichever devices are concerned.
     [[nodiscard]] bool write(std::uint64_t address, std::span<const std::byte> bytes);
     void settle();
+    void rest(bool resting);
     void persist(Archive& archive);
 
 private:

@@ -109,6 +109,8 @@ void MmioTransport::write_queue_register(std::uint64_t offset, std::uint32_t val
     case VIRTIO_MMIO_QUEUE_USED_HIGH:
         set_half(state.used, half, value);
         break;
+    default:
+        break;
     }
 }
 
@@ -184,6 +186,11 @@ void MmioTransport::settle() {
     publish();
 }
 
+void MmioTransport::rest(bool resting) {
+    const std::lock_guard lock(mutex_);
+    if (active_) device_.rest(resting);
+}
+
 void MmioTransport::activate() {
     virtio::Activation activation{.features = registers_.driver_features};
     queues_.resize(registers_.queues.size());
@@ -212,7 +219,7 @@ void MmioTransport::persist(Archive& archive) {
     if (type != description_.type) {
         fail("it has a virtio device of type {} where this machine has type {}", type, description_.type);
     }
-    device_.persist(archive);  // First, since it is what shows that the queues are at rest.
+    device_.persist(archive);
 
     for (std::size_t index = 0; index < queues_.size(); ++index) {
         if (queues_[index]) registers_.queues[index].state = queues_[index]->state();

@@ -30,6 +30,8 @@ public:
     // Activates or deactivates the device, to match the registers.
     void settle();
 
+    void rest(bool resting);  // As Device::rest.
+
     // The device's state too. After loading, the next settle activates it.
     void persist(Archive& archive);
 

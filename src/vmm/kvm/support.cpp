@@ -49,6 +49,11 @@ constexpr std::string_view no_virtualization =
     }
 }
 
+// One vCPU's, since KVM's own list varies with the host CPU that asks for it.
+x86::Cpuid offered_cpuid(const Fd& kvm) {
+    return x86::guest_cpuid(x86::supported_cpuid(kvm), 0, 1);
+}
+
 }  // namespace
 
 bool cpu_has_virtualization() {
@@ -74,14 +79,23 @@ Fd open_kvm(const std::string& path) {
     return kvm;
 }
 
+std::string describe_processor() {
+    return encode(offered_cpuid(open_kvm()));
+}
+
+void check_processor(const std::string& description) {
+    const x86::Cpuid offered = offered_cpuid(open_kvm());
+    within("this host's CPU does not suit it",
+           [&] { x86::check_covers(offered, decode<x86::Cpuid>(description)); });
+}
+
 std::string host_identity() {
     const Fd kvm = open_kvm();
     utsname host{};
     check(::uname(&host), "get the kernel's version");
 
-    // The CPUID is one vCPU's, since KVM's own list varies with the host CPU that asks for it.
-    const std::string facts = encode(x86::guest_cpuid(x86::supported_cpuid(kvm), 0, 1)) +
-                              encode(x86::feature_msrs(kvm)) + host.release + host.version;
+    const std::string facts =
+        encode(offered_cpuid(kvm)) + encode(x86::feature_msrs(kvm)) + host.release + host.version;
     const XXH128_hash_t hash = XXH3_128bits(facts.data(), facts.size());
     return format("kvm{}-{:016x}{:016x}", saved_format_version, hash.high64, hash.low64);
 }

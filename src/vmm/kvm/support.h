@@ -17,4 +17,8 @@ Fd open_kvm(const std::string& path = "/dev/kvm");
 // host's kernel and what KVM offers a guest. Fit for a file name.
 std::string host_identity();
 
+// What a guest sees of this host's processor, and whether one that saw such a description can go on here.
+std::string describe_processor();
+void check_processor(const std::string& description);
+
 }  // namespace runcell::vmm::kvm

@@ -175,6 +175,39 @@ void check_addressable(const Cpuid& cpuid, const virtio::GuestMemory& memory) {
     }
 }
 
+void check_covers(const Cpuid& offered, const Cpuid& seen) {
+    using Entry = kvm_cpuid_entry2;
+    constexpr struct {
+        std::uint32_t leaf, subleaf, Entry::*word;
+    } feature_words[] = {{leaf::features, 0, &Entry::ecx},
+                         {leaf::features, 0, &Entry::edx},
+                         {7, 0, &Entry::ebx},
+                         {7, 0, &Entry::ecx},
+                         {7, 0, &Entry::edx},
+                         {7, 1, &Entry::eax},
+                         {0xd, 0, &Entry::eax},
+                         {0xd, 1, &Entry::eax},
+                         {KVM_CPUID_FEATURES, 0, &Entry::eax},
+                         {leaf::extended_features, 0, &Entry::ecx},
+                         {leaf::extended_features, 0, &Entry::edx},
+                         {leaf::sizes, 0, &Entry::ebx}};
+    if (is_amd(offered) != is_amd(seen)) fail("it is another maker's");
+    for (const auto& feature : feature_words) {
+        const auto bits = [&](const Cpuid& cpuid) -> std::uint32_t {
+            const auto found = std::ranges::find_if(cpuid, [&](const Entry& entry) {
+                return entry.function == feature.leaf && entry.index == feature.subleaf;
+            });
+            return found == cpuid.end() ? 0 : *found.*feature.word;
+        };
+        if (const std::uint32_t lacking = bits(seen) & ~bits(offered))
+            fail("it lacks the features {:#x} of CPUID leaf {:#x}.{}", lacking, feature.leaf,
+                 feature.subleaf);
+    }
+    const auto address_bits = [](const Cpuid& cpuid) { return find_leaf(cpuid, leaf::sizes).eax & 0xff; };
+    if (address_bits(offered) < address_bits(seen))
+        fail("its addresses have fewer than {} bits", address_bits(seen));
+}
+
 Cpuid get_cpuid(const Fd& vcpu) {
     return read_table(vcpu, KVM_GET_CPUID2);
 }

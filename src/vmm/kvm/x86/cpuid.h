@@ -23,6 +23,9 @@ kvm_cpuid_entry2 find_leaf(const Cpuid& cpuid, std::uint32_t leaf);  // Subleaf 
 bool is_amd(const Cpuid& cpuid);
 void check_addressable(const Cpuid& cpuid, const virtio::GuestMemory& memory);
 
+// Throws if a guest that has seen `seen` could not go on with `offered`.
+void check_covers(const Cpuid& offered, const Cpuid& seen);
+
 Cpuid get_cpuid(const Fd& vcpu);
 void set_cpuid(const Fd& vcpu, const Cpuid& cpuid);
 

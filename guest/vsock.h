@@ -1,0 +1,18 @@
+// The guest's sockets to the host.
+#pragma once
+
+#include <cstdint>
+
+#include "base/fd.h"
+
+namespace runcell::guest {
+
+Fd listen_for_host(std::uint32_t port);
+
+// Empty unless it is the host's. A kernel with vsock loopback would otherwise let a workload give orders.
+Fd accept_host(const Fd& listener);
+
+// The attempt is the message: the host refuses it at once.
+void call_host(std::uint32_t port);
+
+}  // namespace runcell::guest

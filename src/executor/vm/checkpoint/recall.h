@@ -1,0 +1,13 @@
+// A checkpoint's machine, in the monitor that is to run it.
+#pragma once
+
+#include "executor/vm/checkpoint/pager.h"
+#include "executor/vm/checkpoint/restoring.h"
+#include "vmm/kvm/saved_file.h"
+
+namespace runcell::executor::vm {
+
+// Fills `pager` if the memory needs one, which must then outlive it.
+vmm::kvm::SavedMachine recall_machine(const Origin& origin, const Fd& fault, std::optional<Pager>& pager);
+
+}  // namespace runcell::executor::vm

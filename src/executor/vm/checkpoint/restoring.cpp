@@ -1,0 +1,60 @@
+#include "executor/vm/checkpoint/restoring.h"
+
+#include <algorithm>
+
+#include "executor/vm/checkpoint/packing.h"
+#include "executor/vm/checkpoint/saving.h"
+#include "vmm/kvm/support.h"
+
+namespace runcell::executor::vm {
+namespace {
+
+void check_same_mounts(const std::vector<std::string>& saved, const std::vector<std::string>& given) {
+    for (const std::string& mount : saved) {
+        if (std::ranges::count(given, mount) == 0)
+            fail("mounts: the checkpoint has {}, and this config has not", printable(mount));
+    }
+    for (const std::string& mount : given) {
+        if (std::ranges::count(saved, mount) == 0)
+            fail("mounts: this config has {}, and the checkpoint has not", mount);
+    }
+    if (saved != given) fail("mounts: they are not in the checkpoint's order");
+}
+
+}  // namespace
+
+Origin::Origin(const Restoration& plan, const oci::Spec& spec, const VmSettings& settings)
+    : image(plan.image_folder), memory(plan.memory) {
+    const ImageIndex& index = image.index();
+    vmm::kvm::check_processor(index.processor);
+    if (index.firmware != name_firmware(settings))
+        fail("the checkpoint has other firmware than the configuration file asks for with kernel and initrd");
+    if (index.memory_mib > settings.max_memory_mib || index.cpus > settings.max_cpus)
+        fail("the checkpoint has {} MiB and {} vCPUs, which is beyond maxMemoryMiB or maxCpus",
+             index.memory_mib, index.cpus);
+    within("linux.resources", [&] { check_fits(spec.resources, image.size(), std::nullopt); });
+    if (index.terminal != spec.process.terminal)
+        fail("process.terminal: it must be {}, as in the checkpoint", index.terminal);
+    check_same_mounts(index.mounts, describe_mounts(spec));
+    image.check_memory();
+}
+
+void Origin::fill_stages(const std::vector<Stage>& fresh) const {
+    for (std::size_t number = 0; number < fresh.size(); ++number) {
+        within("the stage of " + fresh[number].destination,
+               [&] { unpack_stage(image, image.index().stages.at(number), fresh[number].folders); });
+    }
+}
+
+void Origin::restore_files(GuestLink& link) const {
+    link.tell_monitor(RestoreFiles{});
+    Channel& monitor = link.monitor();
+    for (const PackedContents& contents : image.index().nameless_files) {
+        monitor.receive<Done>(link.timeout());
+        unpack_contents(image, contents, monitor.take_fd());
+        monitor.send(Done{});
+    }
+    monitor.receive<Done>(link.timeout());
+}
+
+}  // namespace runcell::executor::vm

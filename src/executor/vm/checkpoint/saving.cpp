@@ -1,0 +1,102 @@
+#include "executor/vm/checkpoint/saving.h"
+
+#include <algorithm>
+
+#include "base/file.h"
+#include "base/log.h"
+#include "base/phases.h"
+#include "executor/vm/checkpoint/packing.h"
+#include "protocol/division.h"
+
+namespace runcell::executor::vm {
+namespace {
+
+// The monitor must run in order to save itself, and engines pause a container first.
+class Thaw {
+public:
+    explicit Thaw(const container::Cgroup& cgroup) : cgroup_(cgroup), was_frozen_(cgroup.frozen()) {
+        if (was_frozen_) cgroup_.thaw();
+    }
+    Thaw(const Thaw&) = delete;
+
+    ~Thaw() {
+        try {
+            if (was_frozen_) cgroup_.freeze();
+        } catch (const std::exception& error) {
+            log::warning(format("pause the container again: {}", error.what()));
+        }
+    }
+
+    void keep() { was_frozen_ = false; }
+
+private:
+    const container::Cgroup& cgroup_;
+    bool was_frozen_;
+};
+
+// The machine stands still until the last of its memory has been read.
+void receive_machine(Channel monitor, const Checkpointing& plan, ImageWriter& image) {
+    ImageIndex& index = image.index;
+    monitor.send(MonitorRequest(SaveMachine{}));
+    std::optional<MachineState> state;
+    while (!(state = monitor.receive<std::optional<MachineState>>()))
+        index.nameless_files.push_back(pack_contents(image, monitor.take_fd()));
+    index.machine = std::move(state->machine);
+    index.files = std::move(state->files);
+    for (const oci::Mount& mount : plan.spec.mounts) {
+        if (!mount.staged) continue;
+        const std::string store = format("{}/{}", plan.stages.folder, index.stages.size());
+        index.stages.push_back(within("the stage of " + mount.destination,
+                                      [&] { return pack_stage(image, open_folder(store)); }));
+    }
+    phases::end("files");
+    image.add_memory(state->data, [&](std::span<std::byte> room) {
+        while (!room.empty()) {
+            const std::size_t count =
+                read_some(monitor.socket().get(), {reinterpret_cast<char*>(room.data()), room.size()});
+            if (count == 0) fail("the VM ended");
+            room = room.subspan(count);
+        }
+    });
+    phases::end("memory");
+}
+
+}  // namespace
+
+std::vector<std::string> describe_mounts(const oci::Spec& spec) {
+    std::vector<std::string> mounts;
+    mounts.reserve(spec.mounts.size());
+    for (const oci::Mount& mount : spec.mounts) {
+        const char* kind = mount.staged                           ? "a stage"
+                           : protocol::is_mounted_in_guest(mount) ? "a file system of the guest's"
+                                                                  : "a mount of the host's";
+        mounts.push_back(format("{} at {}", kind, mount.destination));
+    }
+    // Engines list them in no fixed order, and only that of the stages matters.
+    std::ranges::sort(std::ranges::stable_partition(
+        mounts, [](const std::string& mount) { return mount.starts_with("a stage"); }));
+    return mounts;
+}
+
+void take_checkpoint(GuestLink link, const Subject& subject, const Checkpointing& plan, ImageWriter& image) {
+    image.index.mounts = describe_mounts(plan.spec);
+    image.index.terminal = plan.spec.process.terminal;
+    image.index.staged_since_ns = plan.stages.since_ns;
+
+    // Asked first and closed last, so that a paused workload runs for as short a time as can be.
+    Channel hold = link.connect();
+    hold.send(protocol::Request(protocol::HoldContainer{subject.id}));
+    Thaw thaw(subject.cgroup);
+    image.index.merged_output = within("hold the container", [&] {
+                                    return hold.receive<protocol::Held>(link.timeout());
+                                }).merged_output;
+    phases::end("hold");
+    receive_machine(std::move(link.monitor()), plan, image);
+    image.publish();
+    phases::end("publish");
+    if (plan.leave_running) return;
+    hold.send(protocol::EndHeld{});
+    thaw.keep();
+}
+
+}  // namespace runcell::executor::vm

@@ -1,0 +1,16 @@
+// Taking a checkpoint of a VM that has one container.
+#pragma once
+
+#include "executor/executor.h"
+#include "executor/vm/checkpoint/image_writer.h"
+#include "executor/vm/guest_link.h"
+
+namespace runcell::executor::vm {
+
+// What the guest has mounted for good, and a clone's config must therefore have too.
+std::vector<std::string> describe_mounts(const oci::Spec& spec);
+
+// The index must say already what machine it is.
+void take_checkpoint(GuestLink link, const Subject& subject, const Checkpointing& plan, ImageWriter& image);
+
+}  // namespace runcell::executor::vm

@@ -1,0 +1,34 @@
+// Which parts of a machine's memory are worth saving.
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <vector>
+
+namespace runcell::vmm::kvm {
+
+struct Extent {
+    std::uint64_t offset;
+    std::uint64_t size;
+
+    std::uint64_t end() const { return offset + size; }
+};
+
+using Extents = std::vector<Extent>;
+
+// What a page that is not in this process's memory can hold.
+struct MemoryOrigin {
+    Extents inherited;  // From a saved machine. The rest began as zeros.
+    bool can_swap = true;
+};
+
+Extents find_data(std::span<const std::byte> memory,
+                  const MemoryOrigin& origin);  // The pages that are not zeros.
+
+// Bridges ever wider gaps until at most `limit` are left.
+Extents coalesce(Extents extents, std::size_t limit);
+
+// Throws unless they are whole pages, in order, apart, and inside the memory.
+void check_extents(const Extents& extents, std::uint64_t memory_size);
+
+}  // namespace runcell::vmm::kvm
