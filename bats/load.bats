@@ -11,7 +11,7 @@ esac
 
 # Descriptors end with their processes.
 traces() {
-    pgrep --list-name 'runcell|qemu|slirp|^sleep' || true
+    pgrep --list-name 'runcell|qemu|slirp|^sleep' 2>/dev/null || true
     cat /proc/self/mountinfo
     find /sys/fs/cgroup -type d -name "*$ID*" 2>/dev/null || true
     find "$STATE" /run "$FIXTURES/cache" rootfs data | sort
@@ -19,7 +19,7 @@ traces() {
 
 setup() {
     make_bundle
-    workload true
+    workload true '.annotations["runcell.memory-mib"] = "128"'
     runcell run "$ID" # It leaves the template and the mount points.
     eventually has_no_process
     traces >before
@@ -49,7 +49,7 @@ for_each() {
 
 # shellcheck disable=SC2016
 @test "many containers are alive at once, each answers, and none leaks" {
-    workload 'exec sleep 100000' '.annotations["runcell.memory-mib"] = "128"'
+    workload 'exec sleep 100000'
     for_each "$ALIVE" '"$@" run --detach "$NAME" </dev/null >/dev/null'
     for_each "$ALIVE" '[ "$("$@" exec "$NAME" echo "$N")" = "$N" ]'
     same "$(runcell list | grep -c running)" "$ALIVE"
