@@ -1,4 +1,6 @@
 # make                   build/runcell and its firmware
+# make install           under prefix and DESTDIR; and uninstall
+# make dist | deb        a source tarball, or a Debian package, in build/
 # make demo              run a command in a microVM
 # make check             run every test that Debian's packages can
 # make check-kubernetes  run the rest, on a cluster from conda-forge
@@ -8,14 +10,14 @@
 # make lint | format     check, or apply, the code style
 # make generic-firmware  an untrimmed kernel, for comparison
 #
-# demo, soak, fuzz, bench, lint and the checks install the packages that they lack. Nothing else installs anything.
+# demo, deb, soak, fuzz, bench, lint and the checks install the packages that they lack. Nothing else installs anything.
 
 MAKEFLAGS += --no-print-directory --no-builtin-rules $(if $(filter 0,$(MAKELEVEL)),-j$(shell nproc))
 .DELETE_ON_ERROR:
 
 # These goals must work before configure can, so they reach the build through a second make.
-UNCONFIGURED := packages demo check check-kubernetes soak fuzz bench lint format clean
-.PHONY: all test-programs sanitized fuzzers generic-firmware $(UNCONFIGURED)
+UNCONFIGURED := packages demo deb check check-kubernetes soak fuzz bench lint format clean
+.PHONY: all install uninstall dist test-programs sanitized fuzzers generic-firmware $(UNCONFIGURED)
 
 all: build/runcell build/runcell-host build/firmware/vmlinux build/firmware/initrd
 
@@ -149,6 +151,26 @@ build/fuzz/%: build/asan/test/fuzz/%.o build/asan/libruncell.a
 fuzzers: $(patsubst test/%.cpp,build/%,$(FUZZERS))
 sanitized: build/asan/unit build/tsan/unit fuzzers
 
+INSTALLER = contrib/install-files $@ '$(DESTDIR)' '$(prefix)' '$(datarootdir)' '$(mandir)' '$(docdir)'
+
+install: all
+	@$(INSTALLER)
+
+uninstall:
+	@$(INSTALLER)
+
+DISTRIBUTED := .ci .clang-format .clang-tidy .gitignore LICENSE Makefile README.md configure configure.ac \
+    bats contrib docs firmware guest man oci src test
+
+dist:
+	tar --create --xz --file=build/runcell-$(VERSION).tar.xz --transform='s,^,runcell-$(VERSION)/,S' \
+	    --sort=name --owner=0 --group=0 --numeric-owner $(DISTRIBUTED)
+
+deb:
+	@contrib/install-packages build deb
+	@$(MAKE) all
+	@contrib/make-deb
+
 packages:
 	@contrib/install-packages build
 
@@ -158,7 +180,7 @@ demo:
 	@contrib/demo
 
 check:
-	@contrib/install-packages build run test
+	@contrib/install-packages build run test deb
 	@$(MAKE) all test-programs sanitized
 	@test/run
 
@@ -192,11 +214,11 @@ lint:
 	@test/layers
 	@$(MAKE) --keep-going $(patsubst %.cpp,build/tidy/%.ok,$(EVERYTHING))
 
-# The object stands for the headers that the file includes.
+# From version 22 it skips the system's headers, and so takes less than half as long. The object stands for the headers that the file includes.
 build/tidy/%.ok: %.cpp build/$$(if $$(findstring test/fuzz/,$$*),asan,obj)/%.o .clang-tidy
 	@mkdir -p $(@D)
 	@echo "  TIDY  $<"
-	@clang-tidy --quiet $< -- $(LANGUAGE) 2>/dev/null
+	@clang-tidy-22 --quiet $< -- $(LANGUAGE) -idirafter "$$(clang++ -print-resource-dir)/include" 2>/dev/null
 	@touch $@
 
 format:

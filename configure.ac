@@ -3,6 +3,10 @@ AC_CONFIG_SRCDIR([firmware/trimmed.config])
 
 AS_IF([test "$(uname -sm)" != "Linux x86_64"], [AC_MSG_ERROR([runcell builds on x86-64 Linux only])])
 
+# The program finds its firmware relative to itself, and the rest follows the prefix.
+AS_IF([test "$exec_prefix $bindir $libdir" != 'NONE ${exec_prefix}/bin ${exec_prefix}/lib'],
+    [AC_MSG_ERROR([--exec-prefix, --bindir and --libdir cannot be honoured: use --prefix])])
+
 : "${CXXFLAGS=-O2 -g1}"
 AC_LANG([C++])
 AC_PROG_CXX

@@ -32,6 +32,9 @@ setup() {
     }
     mistake 'no command "begin"' begin "$ID"
     mistake "flag provided but not defined: --bund" run --bund . "$ID"
+    mistake "goes before the command" run --accel kvm "$ID"
+    mistake "name the bundle's folder with --bundle" run --bundle data "$ID"
+    mistake 'see `runcell list`' state "$ID"
     mistake "flag needs an argument: --bundle" run "$ID" --bundle
     mistake "the usage is: runcell start ID" start
     mistake '--accel: unknown accelerator "fast"' --accel fast list
@@ -80,4 +83,39 @@ setup() {
         [ -s "$pages/runcell-$command.8" ]
         same "$(in_page "$pages/runcell-$command.8")" "$(in_help "$command")"
     done
+}
+
+@test "bash completes commands, flags, values and containers" {
+    offers() {
+        COMP_WORDS=("$PROGRAM" --root "$STATE" "$@") COMP_CWORD=$(($# + 2))
+        _runcell "$PROGRAM" "${COMP_WORDS[-1]}" "${COMP_WORDS[-2]}"
+        echo "${COMPREPLY[*]}"
+    }
+    # shellcheck source=/dev/null
+    source "$BATS_TEST_DIRNAME/../contrib/completions/runcell.bash"
+    create "$ID"
+    same "$(offers res)" "resume restore"
+    same "$(offers --accel '')" "auto kvm software"
+    same "$(offers --log run ki)" kill
+    same "$(offers run --det)" --detach
+    same "$(offers restore --memory u)" "uffd uffd-2m"
+    same "$(offers delete --force '')" "$ID"
+    same "$(offers run --bundle '')" ""
+}
+
+@test "zsh completes them too" {
+    create "$ID"
+    cat >typist.zsh <<'END'
+zmodload zsh/zpty
+zpty shell zsh -f -i
+zpty -w shell "fpath=($1 \$fpath); autoload compinit; compinit -u -D; runcell() { (( \$# > 1 )) && [[ \$* != *--(help|quiet) ]] && printf '\\74%s\\76\\n' \"\$*\" || $2 \"\$@\" }"
+for typed in "${@:3}"; do
+    zpty -w shell "runcell $typed"
+    zpty -r shell said '*<*>*'$'\n'
+    print -r -- "${${said##*<}%%>*}"
+done
+END
+    run -0 timeout 60 zsh typist.zsh "$BATS_TEST_DIRNAME/../contrib/completions" "$PROGRAM" \
+        $'checkp\t--lea\tx' $'--accel so\tlist' "--root $STATE kill "$'\t'
+    same "$output" "checkpoint --leave-running x" "--accel software list" "--root $STATE kill $ID"
 }

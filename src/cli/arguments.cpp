@@ -27,7 +27,8 @@ std::string_view name_in(std::string_view word) {
 
 }  // namespace
 
-Arguments::Arguments(std::span<const Flag> flags, std::vector<std::string> words, Order order) {
+Arguments::Arguments(std::span<const Flag> flags, std::vector<std::string> words, Order order,
+                     std::span<const Flag> earlier) {
     std::vector<option> options;
     std::vector<const Flag*> owners;
     const auto offer = [&](const Flag& flag) {
@@ -55,7 +56,9 @@ Arguments::Arguments(std::span<const Flag> flags, std::vector<std::string> words
         }
         if (found == ':') fail("flag needs an argument: {}", word);
         if (found != 0 || name_in(word) != options[index].name) {
-            fail("flag provided but not defined: {}; see --help", word);
+            const bool misplaced = std::ranges::count(earlier, name_in(word), &Flag::name) > 0;
+            fail("flag provided but not defined: {}; {}", word,
+                 misplaced ? "it is a global flag, and goes before the command" : "see --help");
         }
         const Flag& flag = *owners[index];
         values_[flag.name].push_back(flag.is_switch() ? switch_value(flag, optarg) : optarg);

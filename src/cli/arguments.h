@@ -27,8 +27,9 @@ class Arguments {
 public:
     enum class Order { any, flags_first };
 
-    // Knows help_flag besides `flags`.
-    Arguments(std::span<const Flag> flags, std::vector<std::string> words, Order order);
+    // Knows help_flag besides `flags`, and says of `earlier` that they belong before the command.
+    Arguments(std::span<const Flag> flags, std::vector<std::string> words, Order order,
+              std::span<const Flag> earlier = {});
 
     const std::vector<std::string>& operands() const { return operands_; }
 

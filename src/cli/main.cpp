@@ -54,7 +54,7 @@ int dispatch(char** argv, std::vector<std::string> words, int& failure_status) {
     const Command& command = find_command(words.front(), words.back() == "-h" || words.back() == "--help");
     const auto order =
         command.most_operands == Command::any_number ? Arguments::Order::flags_first : Arguments::Order::any;
-    const Arguments arguments(command.flags, {words.begin() + 1, words.end()}, order);
+    const Arguments arguments(command.flags, {words.begin() + 1, words.end()}, order, global_flags);
     if (arguments.on("help")) return show(command_help(command));
     const std::vector<std::string>& operands = arguments.operands();
     if (operands.size() < command.least_operands || operands.size() > command.most_operands) {

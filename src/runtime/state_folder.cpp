@@ -41,7 +41,8 @@ void StateFolder::check_id(const std::string& id) {
 std::pair<StateFolder, StateFolder::Lock> StateFolder::claim(const std::string& root, const std::string& id) {
     const std::string path = folder_path(root, id);
     const auto refuse_if_used = [](const StateFolder& folder) {
-        if (folder.has_record()) fail("container with given ID already exists");
+        if (folder.has_record())
+            fail("container with given ID already exists: delete it, or choose another id");
     };
     for (;;) {
         make_folders(path, 0700);

@@ -11,7 +11,9 @@
 namespace runcell::runtime {
 
 struct NoSuchContainer : std::runtime_error {
-    NoSuchContainer() : std::runtime_error("container does not exist") {}
+    NoSuchContainer()
+        : std::runtime_error(
+              "container does not exist: see `runcell list`, with the --root that it was made with") {}
 };
 
 // ROOT/ID. The container exists exactly while the folder has a state.json. Commands that change a
