@@ -55,32 +55,28 @@ STATIC_LIBRARIES := -static-libstdc++ -static-libgcc $(LIBRARIES)
 GTEST := -lgtest_main -lgmock -lgtest
 
 # g++ 12 reports overlaps inside std::string that cannot happen, hence -Wno-restrict.
-build/obj/%.o: %.cpp build/config.mk
-	@mkdir -p $(@D)
-	@echo "  CXX   $<"
-	@$(CXX) $(LANGUAGE) $(WARNINGS) -Wno-restrict $(HARDENING) -ffunction-sections -fdata-sections \
-	    $(CPPFLAGS) $(CXXFLAGS) -MMD -MP -c -o $@ $<
+COMPILE.obj = $(CXX) $(WARNINGS) -Wno-restrict $(HARDENING) -ffunction-sections -fdata-sections $(CPPFLAGS) $(CXXFLAGS)
 
 # The code is compiled twice more, by clang, for the sanitizers and the fuzzers.
 SANITIZING := clang++ -gline-tables-only -gdwarf-4 -D_GLIBCXX_ASSERTIONS -fpch-instantiate-templates -fno-sanitize-recover=all
 COMPILE.asan := $(SANITIZING) -fsanitize=address,undefined,fuzzer-no-link
 COMPILE.tsan := $(SANITIZING) -fsanitize=thread
 
-define sanitizing
+define compiling
 build/$(1)/source.h.gch: test/support/precompiled.h
 build/$(1)/tests.h.gch: test/support/precompiled_tests.h test/support/precompiled.h
 build/$(1)/source.h.gch build/$(1)/tests.h.gch: build/config.mk
 	@mkdir -p $$(@D)
-	@$(COMPILE.$(1)) $$(LANGUAGE) -x c++-header -o $$@ $$(firstword $$(filter %.h,$$^))
+	@$$(COMPILE.$(1)) $$(LANGUAGE) -x c++-header -o $$@ $$(firstword $$(filter %.h,$$^))
 
 $(call objects,$(TESTS),$(1)): build/$(1)/tests.h.gch
 $(call objects,$(filter-out $(TESTS),$(EVERYTHING)),$(1)): build/$(1)/source.h.gch
 build/$(1)/%.o: %.cpp
 	@mkdir -p $$(@D)
-	@echo "  CXX   $$< ($(1))"
-	@$(COMPILE.$(1)) $$(LANGUAGE) -include $$(basename $$(filter %.gch,$$^)) -MMD -MP -c -o $$@ $$<
+	@echo "  CXX   $$<$(if $(filter-out obj,$(1)), ($(1)))"
+	@$$(COMPILE.$(1)) $$(LANGUAGE) -include $$(basename $$(filter %.gch,$$^)) -MMD -MP -c -o $$@ $$<
 endef
-$(foreach way,asan tsan,$(eval $(call sanitizing,$(way))))
+$(foreach way,obj asan tsan,$(eval $(call compiling,$(way))))
 -include $(foreach way,obj asan tsan,$(patsubst %.cpp,build/$(way)/%.d,$(EVERYTHING)))
 
 .SECONDEXPANSION:

@@ -1,4 +1,4 @@
-// Headers that nearly every file includes, compiled once for the sanitizers.
+// Headers that nearly every file includes, compiled once. The linter does without, and so finds a missing include.
 #include <fmt/core.h>
 
 #include <algorithm>

@@ -1,4 +1,4 @@
-// What the sanitizers' unit tests have compiled once.
+// What the unit tests have compiled once.
 #include <gmock/gmock.h>
 
 #include "test/support/precompiled.h"

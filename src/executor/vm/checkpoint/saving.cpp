@@ -73,8 +73,8 @@ std::vector<std::string> describe_mounts(const oci::Spec& spec) {
         mounts.push_back(format("{} at {}", kind, mount.destination));
     }
     // Engines list them in no fixed order, and only that of the stages matters.
-    std::ranges::sort(std::ranges::stable_partition(
-        mounts, [](const std::string& mount) { return mount.starts_with("a stage"); }));
+    const auto is_stage = [](const std::string& mount) { return mount.starts_with("a stage"); };
+    std::sort(std::stable_partition(mounts.begin(), mounts.end(), is_stage), mounts.end());
     return mounts;
 }
 
