@@ -37,6 +37,8 @@ sources = $(sort $(shell find $(1) -name '*.cpp' 2>/dev/null))
 objects = $(patsubst %.cpp,build/$(or $(2),obj)/%.o,$(1))
 
 LIBRARY := $(filter-out src/cli/main.cpp,$(call sources,src oci))
+# What the sanitizers need. No unit test or fuzzer runs a command.
+SANITIZED := $(filter-out src/cli/% src/runtime/%,$(LIBRARY)) src/runtime/settings.cpp
 GUEST := $(call sources,guest)
 PROGRAMS := $(call sources,test/programs)
 BENCH := $(filter-out %_test.cpp,$(call sources,test/bench))
@@ -80,7 +82,8 @@ $(foreach way,obj asan tsan,$(eval $(call compiling,$(way))))
 -include $(foreach way,obj asan tsan,$(patsubst %.cpp,build/$(way)/%.d,$(EVERYTHING)))
 
 .SECONDEXPANSION:
-$(patsubst %,build/%/libruncell.a,obj asan tsan): build/%/libruncell.a: $$(call objects,$(LIBRARY),$$*)
+$(patsubst %,build/%/libruncell.a,obj asan tsan): build/%/libruncell.a: \
+    $$(call objects,$$(if $$(filter obj,$$*),$(LIBRARY),$(SANITIZED)),$$*)
 	@rm -f $@
 	@$(AR) qcs $@ $^
 
@@ -210,11 +213,20 @@ lint:
 	@test/layers
 	@$(MAKE) --keep-going $(patsubst %.cpp,build/tidy/%.ok,$(EVERYTHING))
 
-# From version 22 it skips the system's headers, and so takes less than half as long. The object stands for the headers that the file includes.
-build/tidy/%.ok: %.cpp build/$$(if $$(findstring test/fuzz/,$$*),asan,obj)/%.o .clang-tidy
+build/tidy/source.pch: test/support/precompiled.h
+build/tidy/tests.pch: test/support/precompiled_tests.h test/support/precompiled.h
+build/tidy/source.pch build/tidy/tests.pch: build/config.mk
+	@mkdir -p $(@D)
+	@clang++-22 $(LANGUAGE) -fpch-instantiate-templates -x c++-header -o $@ $(firstword $(filter %.h,$^))
+
+# From version 22 it skips the system's headers, and so takes less than half as long. The object stands for the
+# headers that the file includes.
+build/tidy/%.ok: %.cpp build/$$(if $$(findstring test/fuzz/,$$*),asan,obj)/%.o .clang-tidy \
+    build/tidy/$$(if $$(filter $$*.cpp,$(TESTS)),tests,source).pch
 	@mkdir -p $(@D)
 	@echo "  TIDY  $<"
-	@clang-tidy-22 --quiet $< -- $(LANGUAGE) -idirafter "$$(clang++ -print-resource-dir)/include" 2>/dev/null
+	@clang-tidy-22 --quiet $< -- $(LANGUAGE) -include-pch $(filter %.pch,$^) \
+	    -idirafter "$$(clang++ -print-resource-dir)/include" 2>/dev/null
 	@touch $@
 
 format:

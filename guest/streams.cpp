@@ -59,6 +59,7 @@ void Streams::attach(std::size_t index, Fd connection) {
         end.input.emplace(loop_, duplicate(connection.get()), duplicate(end.fd.get()), notify);
     if (end.stream.output) end.output.emplace(loop_, duplicate(end.fd.get()), std::move(connection), notify);
     if (finished_) finish();
+    let_go(end);
 }
 
 // The process sees the end of a pipe only once this is closed too.

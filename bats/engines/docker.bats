@@ -19,7 +19,7 @@ load helpers
 # bats test_tags=lab
 @test "a checkpoint is made, and started from" {
     only_on kvm
-    engine_run --detach --name "$NAME" -p 8083:80 "$IMAGE" sh -c 'echo began >>/starts; exec netcheck serve tcp:0.0.0.0:80'
+    engine_run --detach --name "$NAME" --memory 48m -p 8083:80 "$IMAGE" sh -c 'echo began >>/starts; exec netcheck serve tcp:0.0.0.0:80'
     eventually has_logged ready
     docker checkpoint create "$NAME" first
     eventually prints exited inspect .State.Status

@@ -1,4 +1,4 @@
-// Headers that nearly every file includes, compiled once. The linter does without, and so finds a missing include.
+// Headers that nearly every file includes, compiled once.
 #include <fmt/core.h>
 
 #include <algorithm>

@@ -105,6 +105,8 @@ void adjust(kvm_cpuid_entry2& entry, const Topology& topology, bool amd) {
         entry.eax = entry.ebx = topology.apic_id;  // The APIC's and the core's numbers.
         entry.ecx = 0;
         break;
+    default:
+        break;
     }
 }
 
