@@ -56,8 +56,8 @@ LIBRARIES := -l:libyajl_s.a -l:libseccomp.a -l:libcap.a -l:libxxhash.a -l:libmd.
 STATIC_LIBRARIES := -static-libstdc++ -static-libgcc $(LIBRARIES)
 GTEST := -lgtest_main -lgmock -lgtest
 
-# g++ 12 reports overlaps inside std::string that cannot happen, hence -Wno-restrict.
-COMPILE.obj = $(CXX) $(WARNINGS) -Wno-restrict $(HARDENING) -ffunction-sections -fdata-sections $(CPPFLAGS) $(CXXFLAGS)
+# g++ 12 reports overlaps and overflows inside std::string that cannot happen.
+COMPILE.obj = $(CXX) $(WARNINGS) -Wno-restrict -Wno-stringop-overflow $(HARDENING) -ffunction-sections -fdata-sections $(CPPFLAGS) $(CXXFLAGS)
 
 # The code is compiled twice more, by clang, for the sanitizers and the fuzzers.
 SANITIZING := clang++ -gline-tables-only -gdwarf-4 -D_GLIBCXX_ASSERTIONS -fpch-instantiate-templates -fno-sanitize-recover=all
