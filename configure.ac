@@ -27,6 +27,12 @@ RUNCELL_HEADER([sha2.h], [libmd-dev])
 RUNCELL_HEADER([fuse3/fuse_opt.h], [libfuse3-dev])
 RUNCELL_PROGRAM([CPIO], [cpio], [cpio])
 
+# The guest's init is static, and the program links these in too.
+for library in c stdc++ yajl_s seccomp cap xxhash md fuse3; do
+    AS_IF([test ! -f "$($CXX $LDFLAGS -print-file-name=lib$library.a)"],
+        [RUNCELL_MISSING([lib$library.a], [the static library])])
+done
+
 AC_ARG_WITH([linux],
     [AS_HELP_STRING([--with-linux=TARBALL], [Linux 6.12 source for the guest kernel (default: Debian's linux-source-6.12)])],
     [LINUX_TARBALL=$(realpath -m "$withval")],

@@ -25,3 +25,11 @@ contains() { [[ $1 == *"$2"* ]] || { printf 'expected to find:\n%s\nin:\n%s\n' "
 
 only_in_vm() { [[ $WAY != host ]] || skip "it is about VMs"; }
 only_on() { [[ $WAY == "$1" ]] || skip "it is about the way called $1"; }
+
+MANUAL=$(realpath "${BASH_SOURCE[0]%/*}/..")
+
+# example PAGE TEXT: the block of code in the manual that has this text, without sudo.
+example() {
+    awk -v wanted="$2" '/^(```|\.E[XE])/ { if (inside && index(block, wanted)) found = block; block = ""; inside = !inside; next }
+        inside { block = block $0 "\n" } END { printf "%s", found; exit found == "" }' "$MANUAL/$1" | sed 's/sudo //; s/\\-/-/g' | grep .
+}

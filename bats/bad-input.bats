@@ -49,7 +49,7 @@ with_false_init() {
     rmdir data
     refused "at /data: open $BUNDLE/data: no such file or directory"
     edit_config '.root.path = "elsewhere"'
-    refused "root.path: open $BUNDLE/elsewhere: no such file or directory"
+    refused "root.path: open $BUNDLE/elsewhere: no such file or directory; it must be a folder"
 }
 
 @test "a command that cannot run fails create, in the words that engines match" {

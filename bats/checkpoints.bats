@@ -305,6 +305,14 @@ ten_clones_go_on() {
     answers third
 }
 
+@test "the manual's example runs" {
+    workload 'echo ready; exec sleep 600'
+    launch web
+    eventually has_printed ready web
+    eval "$(example docs/checkpoints.md "runcell restore")" </dev/null &>out 3>&-
+    same "$(runcell list --format json | jq --raw-output '.[] | "\(.id) \(.status)"')" "web-"{1,2}" running"
+}
+
 @test "the other ways refuse, and a container must have been started" {
     workload 'sleep 600'
     create "$ID"

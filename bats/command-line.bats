@@ -35,9 +35,10 @@ setup() {
     mistake "goes before the command" run --accel kvm "$ID"
     mistake "name the bundle's folder with --bundle" run --bundle data "$ID"
     mistake 'see `runcell list`' state "$ID"
+    mistake "state with --root" --root config.json/state run "$ID"
     mistake "flag needs an argument: --bundle" run "$ID" --bundle
     mistake "the usage is: runcell start ID" start
-    mistake '--accel: unknown accelerator "fast"' --accel fast list
+    mistake '--accel: unknown accelerator "fast"; the choices are auto, kvm, software' --accel fast list
     mistake "invalid value for --format" list --format xml
     mistake "invalid value for --preserve-fds" run --preserve-fds -1 "$ID"
     mistake 'unknown signal "HALT"' kill "$ID" HALT
@@ -56,6 +57,12 @@ setup() {
     echo '{"acel": "kvm"}' >settings.json
     run -1 runcell --config settings.json list
     contains "$output" "settings.json: acel: unknown key"
+}
+
+@test "the manual's settings are accepted" {
+    example man/runcell.json.5 accel >first.json
+    example docs/network-policy.md allow >second.json
+    for file in first.json second.json "$MANUAL/contrib/engines/runcell.json"; do runcell --config "$file" list; done
 }
 
 @test "spec does not overwrite a config" {

@@ -222,5 +222,8 @@ make_nest() {
     refuses '.mounts += [{source: "fifo", destination: "/a", options: ["bind"]}]' "mounts[8]: $BUNDLE/fifo is a device"
     refuses '.mounts += [{source: "/proc/self", destination: "/a", options: ["bind"]}]' \
         "mounts[8]: /proc/self belongs to the host's kernel"
+    mkdir /run/queues
+    mount -t mqueue queues /run/queues
+    refuses '.mounts += [{source: "/run/queues", destination: "/a", options: ["bind"]}]' "/run/queues belongs to the host's kernel"
     refuses '.linux.resources.memory.disableOOMKiller = true' "linux.resources.memory.disableOOMKiller: "
 }

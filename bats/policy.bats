@@ -9,7 +9,7 @@ ADDRESSES=(192.0.2.10 192.0.2.20 192.0.2.30 10.1.2.3 169.254.10.1 2001:db8::10)
 setup_file() {
     local address
     for address in "${ADDRESSES[@]}"; do ip address add "$address" dev lo; done
-    printf '%s\n' '127.0.0.1 localhost' '192.0.2.10 good.test www.good.test' '2001:db8::10 six.test' '192.0.2.20 bad.test ads.good.test' \
+    printf '%s\n' '127.0.0.1 localhost' '192.0.2.10 good.test www.good.test pypi.org' '2001:db8::10 six.test' '192.0.2.20 bad.test ads.good.test' \
         '10.1.2.3 rebound.good.test' >"$FIXTURES/hosts"
     mount --bind "$FIXTURES/hosts" /etc/hosts
     mkdir "$FIXTURES/site"
@@ -52,6 +52,13 @@ attempt_with_busybox() { attempt --rootfs ../rootfs "$@"; }
     same "$(recorded '.refused[] | "\(.kind) \(.destination)"' | sort)" "name "{ads.good,bad}.test \
         "tcp "{10.1.2.3:8080,192.0.2.10:808{0,1},192.0.2.20:8080}
     nothing_is_left
+}
+
+@test "the manual's example runs" {
+    printf 'test:\n\tbusybox wget -q -O- http://pypi.org:8080; ! getent hosts good.test\n' >Makefile
+    RUNCELL=("${KEEPING[@]}")
+    run -0 eval "$(example man/runcell-try.8 "runcell try")" </dev/null
+    contains "$output" served
 }
 
 @test "all leaves the host's own ranges closed, and deny wins over it, by address too" {

@@ -66,6 +66,7 @@ esac
 
 @test "mistakes are named, with a shell's statuses" {
     run -127 keeping try no-such-command
+    contains "$output" "--mount that"
     run -126 keeping try ./kept
     same "$(recorded .outcome.kind)" failed
     for words in "--allow http://example.com" "--deny 10.0.0.0/33" "--timeout soon" "--mount missing" "--rootfs missing" "--env UNSET"; do

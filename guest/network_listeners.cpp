@@ -2,8 +2,6 @@
 
 #include <netinet/in.h>
 #include <sys/mman.h>
-#include <sys/syscall.h>
-#include <unistd.h>
 // After the C library's, which they defer to.
 #include <linux/bpf.h>
 #include <linux/inet_diag.h>
@@ -13,6 +11,7 @@
 #include <set>
 
 #include "base/file.h"
+#include "container/bpf.h"
 #include "net/netlink.h"
 
 namespace runcell::guest {
@@ -20,18 +19,12 @@ namespace {
 
 constexpr std::uint32_t page_size = 4096;
 
-int bpf(int command, std::string_view action, auto fill) {
-    bpf_attr arguments;
-    std::memset(&arguments, 0, sizeof arguments);  // The kernel wants the rest of the union empty.
-    fill(arguments);
-    return static_cast<int>(check(::syscall(SYS_bpf, command, &arguments, sizeof arguments), action));
-}
-
 Fd make_bell() {
-    return Fd(bpf(BPF_MAP_CREATE, "make a BPF ring", [](bpf_attr& map) {
+    const auto describe = [](bpf_attr& map) {
         map.map_type = BPF_MAP_TYPE_RINGBUF;
         map.max_entries = page_size;
-    }));
+    };
+    return Fd(container::bpf::call(BPF_MAP_CREATE, "make a BPF ring", describe).result);
 }
 
 Fd load_ringer(const Fd& bell) {
@@ -62,25 +55,13 @@ Fd load_ringer(const Fd& bell) {
         {set, 0, 0, 0, 1},
         {BPF_JMP | BPF_EXIT},
     };
-    return Fd(bpf(BPF_PROG_LOAD, "load the listener watch", [&](bpf_attr& load_request) {
-        load_request.prog_type = BPF_PROG_TYPE_SOCK_OPS;
-        load_request.insn_cnt = std::size(program);
-        load_request.insns = reinterpret_cast<std::uintptr_t>(program);
-        load_request.license = reinterpret_cast<std::uintptr_t>("");
-    }));
+    return container::bpf::load(BPF_PROG_TYPE_SOCK_OPS, "runcell_listen", program);
 }
 
 }  // namespace
 
 ListenerWatch::ListenerWatch(EventLoop& loop, std::function<void()> on_change) : bell_(make_bell()) {
-    const Fd ringer = load_ringer(bell_);
-    const Fd every_cgroup = open_folder("/sys/fs/cgroup");
-    bpf(BPF_PROG_ATTACH, "attach the listener watch", [&](bpf_attr& attachment) {
-        attachment.target_fd = every_cgroup.get();
-        attachment.attach_bpf_fd = ringer.get();
-        attachment.attach_type = BPF_CGROUP_SOCK_OPS;
-        attachment.attach_flags = BPF_F_ALLOW_MULTI;
-    });
+    container::bpf::attach(load_ringer(bell_), open_folder("/sys/fs/cgroup"), BPF_CGROUP_SOCK_OPS);
     watch_ = loop.watch(bell_, EPOLLIN, [this, on_change = std::move(on_change)](std::uint32_t) {
         silence();
         on_change();

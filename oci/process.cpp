@@ -79,13 +79,6 @@ std::vector<Rlimit> parse_rlimits(const Field& field) {
     });
 }
 
-template <class T>
-T in_range(const Field& field, T least, T most) {
-    const T value = field.or_else<T>();
-    if (value < least || value > most) field.reject(format("expected a number from {} to {}", least, most));
-    return value;
-}
-
 Scheduler parse_scheduler(const Field& field) {
     static constexpr Named<std::uint32_t> policies[] = {
         {"SCHED_OTHER", SCHED_NORMAL}, {"SCHED_FIFO", SCHED_FIFO}, {"SCHED_RR", SCHED_RR},
@@ -99,8 +92,8 @@ Scheduler parse_scheduler(const Field& field) {
         {"SCHED_FLAG_UTIL_CLAMP_MIN", SCHED_FLAG_UTIL_CLAMP_MIN},
         {"SCHED_FLAG_UTIL_CLAMP_MAX", SCHED_FLAG_UTIL_CLAMP_MAX}};
     Scheduler scheduler{.policy = field["policy"].one_of(policies, "policy"),
-                        .nice = in_range<std::int32_t>(field["nice"], -20, 19),
-                        .priority = in_range<std::uint32_t>(field["priority"], 0, 99),
+                        .nice = field["nice"].in_range<std::int32_t>(-20, 19),
+                        .priority = field["priority"].in_range<std::uint32_t>(0, 99),
                         .runtime = field["runtime"].or_else<std::uint64_t>(),
                         .deadline = field["deadline"].or_else<std::uint64_t>(),
                         .period = field["period"].or_else<std::uint64_t>()};
@@ -112,7 +105,7 @@ IoPriority parse_io_priority(const Field& field) {
     // Some releases of <linux/ioprio.h> are not valid C++.
     static constexpr Named<int> classes[] = {
         {"IOPRIO_CLASS_RT", 1}, {"IOPRIO_CLASS_BE", 2}, {"IOPRIO_CLASS_IDLE", 3}};
-    return {field["class"].one_of(classes, "class"), in_range(field["priority"], 0, 7)};
+    return {field["class"].one_of(classes, "class"), field["priority"].in_range(0, 7)};
 }
 
 std::string parse_variable(const Field& field) {
@@ -149,7 +142,7 @@ Process parse_process(const Field& process) {
         parsed.console_size = {process["consoleSize"]["height"].or_else<std::uint16_t>(),
                                process["consoleSize"]["width"].or_else<std::uint16_t>()};
     }
-    if (process["oomScoreAdj"]) parsed.oom_score_adj = in_range(process["oomScoreAdj"], -1000, 1000);
+    if (process["oomScoreAdj"]) parsed.oom_score_adj = process["oomScoreAdj"].in_range(-1000, 1000);
     if (process["scheduler"]) parsed.scheduler = parse_scheduler(process["scheduler"]);
     if (process["ioPriority"]) parsed.io_priority = parse_io_priority(process["ioPriority"]);
     parsed.with_init = process["runcellInit"].or_else<bool>();

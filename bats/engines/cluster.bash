@@ -21,7 +21,7 @@ sandbox_image = "$IMAGE"
 restrict_oom_score_adj = true
 disable_hugetlb_controller = true
 disable_apparmor = true
-cni = {bin_dir = "/usr/lib/cni"}
+cni = {bin_dir = "$(dirname "$("$TOP/test/locate" host-local)")"}
 END
     daemon containerd
     eventually ctr --namespace k8s.io image import image.tar

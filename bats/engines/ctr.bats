@@ -54,3 +54,8 @@ status() { ctr task list | awk -v name="$NAME" '$1 == name { print $3 }'; }
     eventually prints RUNNING status
     is_expected_kernel "$(ctr_exec uname -r)"
 }
+
+@test "the manual's example runs" {
+    ctr image tag "$IMAGE" docker.io/library/busybox:latest
+    is_expected_kernel "$(bash -ec "$(example docs/engines/containerd.md "ctr run")")"
+}

@@ -27,3 +27,9 @@ load helpers
     netcheck call "tcp:$OUTSIDE:8083"
     same "$(docker exec "$NAME" grep -c began /starts)" 1
 }
+
+@test "the manual's example runs" {
+    docker tag "$IMAGE" busybox
+    systemctl() { same "$*" "reload docker"; }
+    is_expected_kernel "$(eval "$(example docs/engines/docker.md "docker run")")"
+}

@@ -86,3 +86,12 @@ within() { kubectl exec "$NAME" --container "$1" -- sh -c "$2"; }
     await_ready
     same "$(within idle nproc)" 3
 }
+
+@test "the manual's example runs" {
+    ctr --namespace k8s.io image tag "$IMAGE" docker.io/library/busybox:1
+    (cd "$MANUAL" && example docs/engines/kubernetes.md "kubectl run" | bash -e)
+    # This cluster has no scheduler.
+    jq --null-input '{apiVersion: "v1", kind: "Binding", metadata: {name: "first"}, target: {name: env.OUTSIDE}}' | kubectl create --filename -
+    kubectl wait --for 'jsonpath={.status.phase}=Succeeded' --timeout 120s pod/first
+    is_expected_kernel "$(kubectl logs first)"
+}

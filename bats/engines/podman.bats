@@ -26,3 +26,8 @@ load helpers
     podman pod start pod
     eventually netcheck call "tcp:$OUTSIDE:8083"
 }
+
+@test "the manual's example runs" {
+    podman tag "$IMAGE" busybox
+    is_expected_kernel "$(cd "$MANUAL" && example docs/engines/podman.md "podman --runtime" | bash -e)"
+}

@@ -22,14 +22,11 @@ alone() {
         '"$1" alone "system$BATS_TEST_NUMBER" "$TOP" "$CACHE"
 }
 
-# example PAGE TEXT: the block of shell in the manual that has this text.
-example() { awk -v wanted="$2" '/^```/ { if (index(block, wanted)) printf "%s", block; block = ""; inside = /sh$/; next } inside { block = block $0 "\n" }' "$TOP/$1"; }
-
 @test "the package installs, runs the manual's examples in a VM, and is removed whole" {
     make -C "$TOP" deb
     cp "$TOP"/build/runcell_*.deb .
     same "$(dpkg-deb --field runcell_*.deb Depends | grep -oE 'libc6|qemu-system-x86' | xargs)" "libc6 qemu-system-x86"
-    example README.md "runcell spec" | sed 's|sudo ||; s|\.\./build/||' >first.sh
+    example README.md "runcell spec" | sed 's|\.\./build/||' >first.sh
     example docs/staging.md "runcell try" >staging.sh
     mkdir -p project/src
     printf 'test:\n\tuname -r >src/kept; echo >dropped\n' >project/Makefile

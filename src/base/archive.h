@@ -3,7 +3,7 @@
 //     struct Window { std::uint16_t rows, columns; void persist(Archive& a) { a(rows, columns); } };
 //
 // Loading trusts nothing: memory grows only with the bytes that are really there. Enumerators and
-// ranges are for the reader to check. Both ends must be the same build.
+// ranges are for the reader to check. The encoding is part of several stored formats.
 #pragma once
 
 #include <cstdint>

@@ -17,8 +17,11 @@ void Field::reject_integer(bool is_signed, std::size_t bits) const {
     reject(format("expected {} {}-bit integer", is_signed ? "a signed" : "an unsigned", bits));
 }
 
-void Field::reject_name(std::string_view kind, std::string_view name) const {
-    reject(format("unknown {} \"{}\"", kind, name));
+void Field::reject_name(std::string_view kind, std::string_view name,
+                        const std::vector<std::string>& choices) const {
+    std::vector<std::string> offered = choices;
+    std::erase(offered, "");
+    reject(format("unknown {} \"{}\"; the choices are {}", kind, name, join(offered, ", ")));
 }
 
 const Json& Field::expect(Json::Type type, std::string_view description) const {

@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "base/format.h"
 #include "base/json.h"
 #include "base/text.h"
 
@@ -65,6 +66,14 @@ public:
         return *this ? as<T>() : std::move(fallback);
     }
 
+    // An absent value counts as 0.
+    template <std::integral T>
+    T in_range(T least, T most) const {
+        const T value = or_else<T>();
+        if (value < least || value > most) reject(format("expected a number from {} to {}", least, most));
+        return value;
+    }
+
     template <class Parse>
     auto list(Parse parse) const {
         std::vector<decltype(parse(*this))> values;
@@ -86,7 +95,7 @@ public:
         for (const Named<T>& choice : choices) {
             if (choice.name == name) return choice.value;
         }
-        reject_name(kind, name);
+        reject_name(kind, name, names_of(choices));
     }
 
 private:
@@ -95,7 +104,8 @@ private:
     const Json& expect(Json::Type type, std::string_view description) const;
     std::string string() const;
     [[noreturn]] void reject_integer(bool is_signed, std::size_t bits) const;
-    [[noreturn]] void reject_name(std::string_view kind, std::string_view name) const;
+    [[noreturn]] void reject_name(std::string_view kind, std::string_view name,
+                                  const std::vector<std::string>& choices) const;
 
     const Json* value_;
     std::string path_;

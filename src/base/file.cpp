@@ -68,7 +68,7 @@ void write_setting(const std::string& path, std::string_view value, int folder) 
 }
 
 void replace_file(const std::string& name, std::string_view contents, const Fd& folder, mode_t mode) {
-    const std::string draft = format(".draft-{:016x}", random_value<std::uint64_t>());
+    const std::string draft = new_draft_name();
     const Fd file(check(::openat(folder.get(), draft.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode),
                         "create", name));
     try {
@@ -78,6 +78,10 @@ void replace_file(const std::string& name, std::string_view contents, const Fd& 
         ::unlinkat(folder.get(), draft.c_str(), 0);
         throw;
     }
+}
+
+std::string new_draft_name() {
+    return format(".draft-{:016x}", random_value<std::uint64_t>());
 }
 
 bool is_draft(std::string_view name) {
@@ -126,6 +130,11 @@ std::string real_path(const std::string& path) {
     char resolved[PATH_MAX];
     if (::realpath(path.c_str(), resolved) == nullptr) throw SystemError(errno, "resolve", path);
     return resolved;
+}
+
+std::string existing_start(std::string path) {
+    while (!exists(path) && parent_path(path) != path) path = parent_path(path);
+    return path;
 }
 
 std::string path_through_proc(const Fd& file) {

@@ -32,6 +32,7 @@ void write_setting(const std::string& path, std::string_view value, int folder =
 // Readers see the old contents or the new, never a mix. Does not sync.
 void replace_file(const std::string& name, std::string_view contents, const Fd& folder, mode_t mode = 0600);
 
+std::string new_draft_name();
 bool is_draft(std::string_view name);  // What replace_file leaves if it is killed.
 
 std::vector<std::string> list_folder(const Fd& folder);  // Sorted, without "." and "..".
@@ -42,6 +43,7 @@ Fd open_private_folder(const std::string& path);
 
 std::string absolute_path(const std::string& path);  // Lexically normal; follows no link.
 std::string real_path(const std::string& path);
+std::string existing_start(std::string path);  // The path itself, or the nearest folder above it that exists.
 std::string path_through_proc(const Fd& file);  // For calls that take no descriptor.
 
 }  // namespace runcell

@@ -28,8 +28,4 @@ std::optional<ProcessStatus> read_process_status(pid_t pid) {
                          .wait_status = static_cast<int>(field(52))};
 }
 
-std::string current_boot_id() {
-    return std::string(trim(read_file("/proc/sys/kernel/random/boot_id")));
-}
-
 }  // namespace runcell

@@ -20,6 +20,4 @@ struct ProcessStatus {
 
 std::optional<ProcessStatus> read_process_status(pid_t pid);  // Nothing if it is gone.
 
-std::string current_boot_id();
-
 }  // namespace runcell

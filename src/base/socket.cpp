@@ -20,16 +20,23 @@ struct alignas(cmsghdr) ControlBuffer {
 using AddressCall = int (*)(int, const sockaddr*, socklen_t);
 
 Fd socket_at(const Fd& folder, const std::string& name, AddressCall call, std::string_view action) {
-    sockaddr_un address{.sun_family = AF_UNIX};
-    const std::string path = path_through_proc(folder) + '/' + name;
-    if (path.size() >= sizeof address.sun_path) throw SystemError(ENAMETOOLONG, action, name);
-    path.copy(address.sun_path, path.size());
-    Fd socket(check(::socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0), "make a socket"));
-    check(call(socket.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address), action, name);
+    const UnixAddress address(path_through_proc(folder) + '/' + name);
+    Fd socket = make_unix_socket(SOCK_STREAM);
+    check(call(socket.get(), address.get(), address.size), action, name);
     return socket;
 }
 
 }  // namespace
+
+UnixAddress::UnixAddress(std::string_view name)
+    : size(static_cast<socklen_t>(offsetof(sockaddr_un, sun_path) + name.size())) {
+    if (name.size() >= sizeof storage.sun_path) throw SystemError(ENAMETOOLONG, "name the socket", name);
+    name.copy(storage.sun_path, name.size());
+}
+
+Fd make_unix_socket(int type) {
+    return Fd(check(::socket(AF_UNIX, type | SOCK_CLOEXEC, 0), "make a socket"));
+}
 
 std::pair<Fd, Fd> make_socket_pair() {
     int ends[2];

@@ -1,6 +1,9 @@
 // Unix stream sockets, and descriptors sent over them.
 #pragma once
 
+#include <sys/socket.h>
+#include <sys/un.h>
+
 #include <string>
 #include <string_view>
 #include <vector>
@@ -9,6 +12,15 @@
 
 namespace runcell {
 
+struct UnixAddress {
+    explicit UnixAddress(std::string_view name);  // A path or, if it starts with NUL, an abstract name.
+    const sockaddr* get() const { return reinterpret_cast<const sockaddr*>(&storage); }
+
+    sockaddr_un storage{.sun_family = AF_UNIX};
+    socklen_t size;
+};
+
+Fd make_unix_socket(int type);
 std::pair<Fd, Fd> make_socket_pair();
 
 // The socket is named inside a folder, so the length of the folder's path does not matter.

@@ -109,8 +109,11 @@ int try_it(const Invocation& call) {
         // As in a shell.
         const std::string_view reason = error.what();
         if (!reason.starts_with("exec: ")) throw;
-        log::error(reason);
-        return reason.ends_with(describe_errno(EACCES)) ? 126 : 127;
+        const bool found = reason.ends_with(describe_errno(EACCES));
+        log::error(
+            format("{}{}", reason,
+                   found ? "" : "; to use a program from another folder, --mount that and give its path"));
+        return found ? 126 : 127;
     }
 }
 

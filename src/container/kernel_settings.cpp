@@ -8,6 +8,7 @@
 
 #include "base/error.h"
 #include "base/file.h"
+#include "base/socket.h"
 #include "container/namespaces.h"
 
 namespace runcell::container {
@@ -48,7 +49,7 @@ void apply_kernel_settings(const oci::Spec& spec, const Fd& proc) {
 }
 
 void bring_up_loopback() {
-    const Fd socket(check(::socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0), "make a socket"));
+    const Fd socket = make_unix_socket(SOCK_DGRAM);
     ifreq request{.ifr_ifrn = {"lo"}};
     request.ifr_flags = IFF_UP | IFF_LOOPBACK | IFF_RUNNING;
     check(::ioctl(socket.get(), SIOCSIFFLAGS, &request), "bring up the loopback interface");

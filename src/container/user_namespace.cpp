@@ -10,6 +10,10 @@
 namespace runcell::container {
 namespace {
 
+std::string line_of(const oci::IdMapping& range) {
+    return format("{} {} {}\n", range.container_id, range.host_id, range.size);
+}
+
 void run_mapping_tool(const std::string& tool, pid_t pid, const std::string& lines) {
     const std::optional<std::string> path = find_program(tool);
     if (!path) fail("mapping more than your own id needs {}: install uidmap", tool);
@@ -23,9 +27,7 @@ void run_mapping_tool(const std::string& tool, pid_t pid, const std::string& lin
 void write_map(pid_t pid, std::string_view kind, const std::vector<oci::IdMapping>& ranges,
                std::uint32_t own_id) {
     std::string lines;
-    for (const oci::IdMapping& range : ranges) {
-        lines += format("{} {} {}\n", range.container_id, range.host_id, range.size);
-    }
+    for (const oci::IdMapping& range : ranges) lines += line_of(range);
     if (::geteuid() != 0) {
         const bool own_id_only = ranges.size() == 1 && ranges[0].size == 1 && ranges[0].host_id == own_id;
         if (!own_id_only) return run_mapping_tool(format("new{}map", kind), pid, lines);
@@ -39,6 +41,12 @@ void write_map(pid_t pid, std::string_view kind, const std::vector<oci::IdMappin
 void write_id_mappings(pid_t pid, const oci::IdMappings& mappings) {
     within("uidMappings", [&] { write_map(pid, "uid", mappings.uids, ::geteuid()); });
     within("gidMappings", [&] { write_map(pid, "gid", mappings.gids, ::getegid()); });
+}
+
+void map_own_ids(const oci::IdMapping& user, const oci::IdMapping& group) {
+    write_setting("/proc/self/setgroups", "deny");
+    write_setting("/proc/self/uid_map", line_of(user));
+    write_setting("/proc/self/gid_map", line_of(group));
 }
 
 void become_namespace_root() {
@@ -55,9 +63,7 @@ void become_own_root() {
     const gid_t gid = ::getegid();
     if (uid == 0) return;
     check(::unshare(CLONE_NEWUSER), "make a user namespace, which this system may forbid to ordinary users");
-    write_setting("/proc/self/setgroups", "deny");
-    write_setting("/proc/self/uid_map", format("0 {} 1", uid));
-    write_setting("/proc/self/gid_map", format("0 {} 1", gid));
+    map_own_ids({0, uid, 1}, {0, gid, 1});
 }
 
 Fd make_user_namespace(const oci::IdMappings& mappings) {

@@ -10,6 +10,9 @@ namespace runcell::container {
 // An ordinary user can map only their own id; more takes newuidmap and newgidmap.
 void write_id_mappings(pid_t pid, const oci::IdMappings& mappings);
 
+// The same from inside a new namespace, for the one user and group that the process had outside it.
+void map_own_ids(const oci::IdMapping& user, const oci::IdMapping& group);
+
 void become_namespace_root();
 
 // For an ordinary user: makes this process root of a new namespace that has only that user's own ids.

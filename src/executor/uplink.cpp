@@ -1,9 +1,9 @@
 #include "executor/uplink.h"
 
 #include <linux/rtnetlink.h>
-#include <sys/un.h>
 
 #include "base/file.h"
+#include "base/socket.h"
 #include "base/text.h"
 #include "net/endpoint.h"
 #include "net/netlink.h"
@@ -31,13 +31,7 @@ constexpr std::uint32_t mtu = 65520;
 constexpr const char* folder = "/run";
 constexpr const char* socket_name = "frames";
 
-std::string find_slirp() {
-    const std::optional<std::string> path = find_program("slirp4netns");
-    if (!path) fail("reaching the host's network needs slirp4netns 1.2 on the PATH: install that package");
-    return real_path(*path);
-}
-
-vmm::qemu::Inmate inmate(const Fd& output, bool reaches_host_loopback) {
+container::Inmate inmate(const Fd& output, bool reaches_host_loopback) {
     const std::string program = find_slirp();
     std::vector<std::string> arguments = {
         program,         "--target-type=bess", format("--mtu={}", mtu), format("--cidr={}", subnet),
@@ -53,6 +47,12 @@ vmm::qemu::Inmate inmate(const Fd& output, bool reaches_host_loopback) {
 
 }  // namespace
 
+std::string find_slirp() {
+    const std::optional<std::string> path = find_program("slirp4netns");
+    if (!path) fail("reaching the host's network needs slirp4netns 1.2 on the PATH: install that package");
+    return real_path(*path);
+}
+
 Uplink::Uplink(bool reaches_host_loopback) : jail_(inmate(output_.write, reaches_host_loopback)) {
     output_.write = Fd();
     connect();
@@ -63,11 +63,9 @@ Uplink::Uplink(bool reaches_host_loopback) : jail_(inmate(output_.write, reaches
 // It says that it is ready only after it has been connected to, so there is nothing to do but try.
 void Uplink::connect() {
     const Fd scratch = jail_.open_scratch(folder);
-    sockaddr_un address{.sun_family = AF_UNIX};
-    format("{}/{}", path_through_proc(scratch), socket_name)
-        .copy(address.sun_path, sizeof address.sun_path - 1);
-    frames_ = Fd(check(::socket(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK | SOCK_CLOEXEC, 0), "make a socket"));
-    while (::connect(frames_.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address) < 0) {
+    const UnixAddress address(format("{}/{}", path_through_proc(scratch), socket_name));
+    frames_ = make_unix_socket(SOCK_SEQPACKET | SOCK_NONBLOCK);
+    while (::connect(frames_.get(), address.get(), address.size) < 0) {
         if (errno != ENOENT && errno != ECONNREFUSED) throw SystemError(errno, "connect to slirp4netns");
         if (process().wait_for_exit(1ms))
             fail("slirp4netns ended: {}", printable(trim(read_to_end(output_.read.get()))));

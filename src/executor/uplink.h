@@ -1,9 +1,11 @@
 #pragma once
 
+#include "container/jail.h"
 #include "protocol/network.h"
-#include "vmm/qemu/jail.h"
 
 namespace runcell::executor {
+
+std::string find_slirp();
 
 // For a container on the host's network: slirp4netns turns the guest's frames into ordinary sockets. It
 // parses all that the guest sends, so it is jailed as QEMU is. It gets no tap and changes nothing.
@@ -23,7 +25,7 @@ private:
     void connect();
 
     Pipe output_ = make_pipe();
-    vmm::qemu::Jail jail_;
+    container::Jail jail_;
     Fd frames_;
 };
 

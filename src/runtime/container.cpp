@@ -7,14 +7,14 @@
 #include <csignal>
 
 #include "base/file.h"
+#include "base/kernel.h"
 #include "base/log.h"
 #include "base/phases.h"
-#include "base/process_status.h"
 #include "base/socket.h"
 #include "container/cgroup/systemd.h"
 #include "container/hooks.h"
 #include "executor/host/host_executor.h"
-#include "executor/host/ps.h"
+#include "executor/ps.h"
 #include "executor/vm/vm_executor.h"
 #include "runtime/handover.h"
 
@@ -28,9 +28,8 @@ constexpr int killed = 128 + SIGKILL;
 constexpr const char* deadline_file = "timed-out";
 
 std::unique_ptr<executor::Executor> recorded_executor(const Settings& settings, const Record& record) {
-    static constexpr Named<ExecutorKind> kinds[] = {{"vm", ExecutorKind::vm}, {"host", ExecutorKind::host}};
     const Field recorded(record.executor, "executor");
-    if (recorded["name"].one_of(kinds, "executor") == ExecutorKind::host)
+    if (recorded["name"].one_of(executors, "executor") == ExecutorKind::host)
         return executor::make_host_executor();
     return executor::make_vm_executor(settings.vm, recorded);
 }

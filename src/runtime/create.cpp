@@ -8,10 +8,10 @@
 
 #include "base/clock.h"
 #include "base/file.h"
+#include "base/kernel.h"
 #include "base/log.h"
 #include "base/path.h"
 #include "base/phases.h"
-#include "base/process_status.h"
 #include "base/socket.h"
 #include "container/cgroup/systemd.h"
 #include "container/hooks.h"

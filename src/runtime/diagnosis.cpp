@@ -1,16 +1,15 @@
 #include "runtime/diagnosis.h"
 
 #include <sched.h>
-#include <sys/utsname.h>
 #include <unistd.h>
 
-#include <cstring>
-
 #include "base/file.h"
+#include "base/kernel.h"
 #include "base/path.h"
 #include "base/process.h"
 #include "container/cgroup/layout.h"
 #include "container/user_namespace.h"
+#include "executor/uplink.h"
 #include "vmm/kvm/support.h"
 #include "vmm/qemu/machine.h"
 
@@ -26,11 +25,8 @@ Finding examine(std::string subject, bool needed, const std::function<std::strin
 }
 
 std::string probe_kernel() {
-    utsname names{};
-    check(::uname(&names), "read the kernel's version");
-    if (::strverscmp(names.release, "5.12") < 0)
-        fail("Linux {} is too old: use 5.12 or later", names.release);
-    return format("Linux {}", names.release);
+    if (!kernel_is_at_least("5.12")) fail("Linux {} is too old: use 5.12 or later", kernel_release());
+    return "Linux " + kernel_release();
 }
 
 std::string probe_namespaces() try {
@@ -54,16 +50,8 @@ std::string probe_cgroups() {
     return folders.pure_v2() ? "version 2" : "version 1";
 }
 
-std::string probe_qemu() {
-    const std::optional<std::string> path = find_program(vmm::qemu::program_name);
-    if (!path) fail("QEMU is missing: install qemu-system-x86");
-    return *path;
-}
-
 std::string probe_folder(const std::string& path, std::string_view flag) {
-    std::string existing = path;
-    while (!exists(existing)) existing = parent_path(existing);
-    if (::access(existing.c_str(), W_OK) < 0)
+    if (::access(existing_start(path).c_str(), W_OK) < 0)
         fail("{} is not writable: choose another folder with {}", path, flag);
     return path;
 }
@@ -83,13 +71,16 @@ std::vector<Finding> diagnose(const Settings& settings) {
             examine("cgroups", !settings.rootless.value_or(container::is_rootless()), probe_cgroups),
             examine("state", true, [&] { return probe_folder(settings.root, "--root"); }),
             examine("cache", false, [&] { return probe_folder(settings.vm.cache, "--cache"); }),
+            examine("records", settings.records_every_run,
+                    [&] { return probe_folder(settings.records, "--records"); }),
             examine("firmware", vm,
                     [&] {
                         executor::vm::check_firmware(settings.vm);
                         return settings.vm.kernel;
                     }),
             kvm,
-            examine("software", vm && emulates, probe_qemu)};
+            examine("software", vm && emulates, vmm::qemu::find_qemu),
+            examine("uplink", false, executor::find_slirp)};
 }
 
 }  // namespace runcell::runtime

@@ -1,12 +1,10 @@
 #include "runtime/keeper.h"
 
 #include <sys/ioctl.h>
-#include <sys/utsname.h>
 #include <unistd.h>
 
-#include <cstring>
-
 #include "base/background.h"
+#include "base/kernel.h"
 #include "base/process_status.h"
 #include "executor/exit_record.h"
 
@@ -37,9 +35,7 @@ std::optional<int> status_of_ended(const Process& process) {
 }  // namespace
 
 bool kernel_keeps_exit_status() {
-    utsname names{};
-    check(::uname(&names), "read the kernel's version");
-    return ::strverscmp(names.release, "6.15") >= 0;
+    return kernel_is_at_least("6.15");
 }
 
 // The kernel does not say who is a subreaper, so an orphan is made and asked.

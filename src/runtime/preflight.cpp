@@ -50,10 +50,12 @@ void check_process(const oci::Process& process, const oci::IdMappings& ids) {
 void check_spec(oci::Spec& spec) {
     check_process(spec.process, spec.namespaces.id_mappings);
     if (!spec.mount_label.empty()) fail("linux.mountLabel: is not supported");
-    within("root.path", [&] {
+    try {
         open_file(spec.root, O_PATH | O_DIRECTORY);
-        spec.root = real_path(spec.root);
-    });
+    } catch (const SystemError& error) {
+        fail("root.path: {}; it must be a folder with the container's files", error.what());
+    }
+    spec.root = real_path(spec.root);
     if (::geteuid() != 0 && !spec.namespaces.has(CLONE_NEWUSER)) {
         fail(
             "linux.namespaces: a rootless container requires a user namespace; "

@@ -37,12 +37,6 @@ std::string absolute(const Field& field) {
     return path;
 }
 
-unsigned in_range(const Field& field, unsigned least, unsigned most) {
-    const auto number = field.as<unsigned>();
-    if (number < least || number > most) field.reject(format("expected a number from {} to {}", least, most));
-    return number;
-}
-
 net::Policy parse_policy(const Field& network) {
     for (const auto& [key, rules] : network.members()) {
         if (!equal_ignoring_case(key, "allow") && !equal_ignoring_case(key, "deny"))
@@ -58,8 +52,6 @@ net::Policy parse_policy(const Field& network) {
 }  // namespace
 
 void apply_setting(Settings& settings, std::string_view key, const Field& value) {
-    static constexpr Named<ExecutorKind> executors[] = {{"vm", ExecutorKind::vm},
-                                                        {"host", ExecutorKind::host}};
     static constexpr Named<std::optional<Accelerator>> accelerators[] = {
         {"auto", std::nullopt}, {"kvm", Accelerator::kvm}, {"software", Accelerator::software}};
     static constexpr Named<bool> boots[] = {{"auto", false}, {"cold", true}};
@@ -75,11 +67,12 @@ void apply_setting(Settings& settings, std::string_view key, const Field& value)
         {"network", [&] { settings.policy = parse_policy(value); }},
         {"kernel", [&] { vm.kernel = absolute(value), vm.other_firmware = true; }},
         {"initrd", [&] { vm.initrd = absolute(value), vm.other_firmware = true; }},
-        {"memoryMiB", [&] { vm.memory_mib = in_range(value, 128, most_mib); }},
-        {"cpus", [&] { vm.cpus = in_range(value, 1, 64); }},
-        {"maxMemoryMiB", [&] { vm.max_memory_mib = in_range(value, 128, most_mib); }},
-        {"maxCpus", [&] { vm.max_cpus = in_range(value, 1, 64); }},
-        {"guestTimeoutSeconds", [&] { vm.guest_timeout = std::chrono::seconds(in_range(value, 1, 86400)); }},
+        {"memoryMiB", [&] { vm.memory_mib = value.in_range<unsigned>(128, most_mib); }},
+        {"cpus", [&] { vm.cpus = value.in_range<unsigned>(1, 64); }},
+        {"maxMemoryMiB", [&] { vm.max_memory_mib = value.in_range<unsigned>(128, most_mib); }},
+        {"maxCpus", [&] { vm.max_cpus = value.in_range<unsigned>(1, 64); }},
+        {"guestTimeoutSeconds",
+         [&] { vm.guest_timeout = std::chrono::seconds(value.in_range<unsigned>(1, 86400)); }},
     };
     const auto* known =
         std::ranges::find_if(keys, [&](const auto& entry) { return equal_ignoring_case(entry.name, key); });

@@ -10,6 +10,7 @@
 namespace runcell::runtime {
 
 enum class ExecutorKind { vm, host };
+inline constexpr Named<ExecutorKind> executors[] = {{"vm", ExecutorKind::vm}, {"host", ExecutorKind::host}};
 
 struct Settings {
     std::string root;  // Where containers' state is kept.

@@ -45,7 +45,11 @@ std::pair<StateFolder, StateFolder::Lock> StateFolder::claim(const std::string& 
             fail("container with given ID already exists: delete it, or choose another id");
     };
     for (;;) {
-        make_folders(path, 0700);
+        try {
+            make_folders(path, 0700);
+        } catch (const SystemError& error) {
+            fail("{}; choose another folder for containers' state with --root", error.what());
+        }
         StateFolder folder(path, open_if_exists(path, O_RDONLY | O_DIRECTORY | O_NOFOLLOW));
         if (!folder.fd()) continue;  // A delete took it meanwhile.
         if (status_of(folder.fd()).st_uid != ::geteuid()) fail("{} belongs to another user", path);

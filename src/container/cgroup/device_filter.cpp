@@ -1,16 +1,14 @@
 #include "container/cgroup/device_filter.h"
 
-#include <sys/syscall.h>
-#include <unistd.h>
-
 #include <cstddef>
-#include <cstring>
 
-#include "base/error.h"
 #include "base/file.h"
+#include "container/bpf.h"
 
 namespace runcell::cgroup {
 namespace {
+
+namespace bpf = container::bpf;
 
 constexpr char filter_name[] = "runcell_devices";
 static_assert(sizeof filter_name <= BPF_OBJ_NAME_LEN);
@@ -76,70 +74,32 @@ void add_rule(std::vector<bpf_insn>& code, const DevicePolicy::Rule& rule) {
         code[jump].off = static_cast<std::int16_t>(code.size() - jump - 1);
 }
 
-// The kernel wants every unused byte of the union to be zero.
-bpf_attr blank_attributes() {
-    bpf_attr attributes;
-    std::memset(&attributes, 0, sizeof attributes);
-    return attributes;
-}
-
-int bpf(bpf_cmd command, bpf_attr& attributes) {
-    return static_cast<int>(::syscall(SYS_bpf, command, &attributes, sizeof attributes));
-}
-
-std::uint64_t address_of(const void* pointer) {
-    return reinterpret_cast<std::uintptr_t>(pointer);
-}
-
-Fd load_program(const std::vector<bpf_insn>& code) {
-    bpf_attr attributes = blank_attributes();
-    attributes.prog_type = BPF_PROG_TYPE_CGROUP_DEVICE;
-    attributes.insns = address_of(code.data());
-    attributes.insn_cnt = static_cast<std::uint32_t>(code.size());
-    attributes.license = address_of("");
-    std::memcpy(attributes.prog_name, filter_name, sizeof filter_name);
-    for (;;) {
-        // The verifier gives way to a signal with EAGAIN.
-        const int program = bpf(BPF_PROG_LOAD, attributes);
-        if (program >= 0 || errno != EAGAIN) return Fd(check(program, "load the device filter"));
-    }
-}
-
 bool is_ours(const Fd& program) {
     bpf_prog_info info{};
-    bpf_attr attributes = blank_attributes();
-    attributes.info.bpf_fd = program.get();
-    attributes.info.info_len = sizeof info;
-    attributes.info.info = address_of(&info);
-    check(bpf(BPF_OBJ_GET_INFO_BY_FD, attributes), "inspect a device filter");
+    bpf::call(BPF_OBJ_GET_INFO_BY_FD, "inspect a device filter", [&](bpf_attr& request) {
+        request.info.bpf_fd = program.get();
+        request.info.info_len = sizeof info;
+        request.info.info = bpf::address_of(&info);
+    });
     return std::string_view(info.name) == filter_name;
 }
 
 std::vector<Fd> our_filters(const Fd& cgroup) {
     std::uint32_t ids[64];  // The most that a cgroup can have.
-    bpf_attr query = blank_attributes();
-    query.query.target_fd = cgroup.get();
-    query.query.attach_type = BPF_CGROUP_DEVICE;
-    query.query.prog_ids = address_of(ids);
-    query.query.prog_cnt = std::size(ids);
-    check(bpf(BPF_PROG_QUERY, query), "list the device filters");
+    const bpf::Answer found = bpf::call(BPF_PROG_QUERY, "list the device filters", [&](bpf_attr& request) {
+        request.query.target_fd = cgroup.get();
+        request.query.attach_type = BPF_CGROUP_DEVICE;
+        request.query.prog_ids = bpf::address_of(ids);
+        request.query.prog_cnt = std::size(ids);
+    });
+
     std::vector<Fd> filters;
-    for (const std::uint32_t id : std::span(ids, query.query.prog_cnt)) {
-        bpf_attr lookup = blank_attributes();
-        lookup.prog_id = id;
-        Fd program(check(bpf(BPF_PROG_GET_FD_BY_ID, lookup), "open a device filter"));
+    for (const std::uint32_t id : std::span(ids, found.attributes.query.prog_cnt)) {
+        const auto by_id = [&](bpf_attr& request) { request.prog_id = id; };
+        Fd program(bpf::call(BPF_PROG_GET_FD_BY_ID, "open a device filter", by_id).result);
         if (is_ours(program)) filters.push_back(std::move(program));
     }
     return filters;
-}
-
-int change_attachment(bpf_cmd command, const Fd& cgroup, const Fd& program, std::uint32_t flags) {
-    bpf_attr attributes = blank_attributes();
-    attributes.target_fd = cgroup.get();
-    attributes.attach_bpf_fd = program.get();
-    attributes.attach_type = BPF_CGROUP_DEVICE;
-    attributes.attach_flags = flags;
-    return bpf(command, attributes);
 }
 
 }  // namespace
@@ -157,13 +117,10 @@ void attach_device_filter(const DevicePolicy& policy, const std::string& folder)
     const std::vector<Fd> earlier = our_filters(cgroup);
     // All attached filters must agree, so meanwhile only what both the old and the new allow gets through.
     if (!policy.allow_by_default || !policy.rules.empty()) {
-        const Fd program = load_program(compile_device_filter(policy));
-        check(change_attachment(BPF_PROG_ATTACH, cgroup, program, BPF_F_ALLOW_MULTI),
-              "attach a device filter to", folder);
+        const Fd program = bpf::load(BPF_PROG_TYPE_CGROUP_DEVICE, filter_name, compile_device_filter(policy));
+        bpf::attach(program, cgroup, BPF_CGROUP_DEVICE);
     }
-    for (const Fd& program : earlier) {
-        check(change_attachment(BPF_PROG_DETACH, cgroup, program, 0), "detach a device filter from", folder);
-    }
+    for (const Fd& program : earlier) bpf::detach(program, cgroup, BPF_CGROUP_DEVICE);
 }
 
 }  // namespace runcell::cgroup

@@ -8,9 +8,9 @@
 #include "container/init.h"
 #include "container/workload.h"
 #include "executor/host/gatekeeper.h"
-#include "executor/host/ps.h"
 #include "executor/host/stage_mounts.h"
 #include "executor/policing.h"
+#include "executor/ps.h"
 
 namespace runcell::executor {
 namespace {

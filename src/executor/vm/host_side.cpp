@@ -1,6 +1,5 @@
 #include "executor/vm/host_side.h"
 
-#include <linux/magic.h>
 #include <sched.h>
 #include <sys/mount.h>
 #include <sys/stat.h>
@@ -14,6 +13,7 @@
 #include "base/path.h"
 #include "container/devices.h"
 #include "container/namespaces.h"
+#include "fs/mount.h"
 #include "protocol/division.h"
 
 namespace runcell::executor::vm {
@@ -34,18 +34,14 @@ bool exists_in_guest(const oci::Device& device) {
 }
 
 void check_source(const Mount& mount) {
-    struct stat status {};
-    struct statfs file_system {};
     if (mount.kind != Mount::Kind::bind || is_mounted_in_guest(mount)) return;
     // One that is missing may be made by an earlier mount; if not, the mount itself will say so.
-    if (::stat(mount.source.c_str(), &status) < 0 || ::statfs(mount.source.c_str(), &file_system) < 0) return;
-    constexpr long kernel_made[] = {PROC_SUPER_MAGIC,    SYSFS_MAGIC,        CGROUP_SUPER_MAGIC,
-                                    CGROUP2_SUPER_MAGIC, DEVPTS_SUPER_MAGIC, DEBUGFS_MAGIC,
-                                    NSFS_MAGIC,          BPF_FS_MAGIC};
-    if (std::ranges::count(kernel_made, file_system.f_type) > 0 || mount.source == "/dev") {
+    const Fd source(::open(mount.source.c_str(), O_PATH | O_CLOEXEC));
+    if (!source) return;
+    if (fs::backing_of(source) == fs::Backing::sealed || mount.source == "/dev") {
         fail("{}: {} belongs to the host's kernel, which a VM does not share", mount.origin, mount.source);
     }
-    if (!S_ISDIR(status.st_mode) && !S_ISREG(status.st_mode) && !S_ISSOCK(status.st_mode)) {
+    if (const mode_t mode = status_of(source).st_mode; !S_ISDIR(mode) && !S_ISREG(mode) && !S_ISSOCK(mode)) {
         fail("{}: {} is a device or FIFO, which cannot cross into a VM", mount.origin, mount.source);
     }
 }

@@ -1,8 +1,8 @@
 #include "executor/vm/network_takeover.h"
 
 #include <sys/socket.h>
-#include <sys/un.h>
 
+#include "base/socket.h"
 #include "base/text.h"
 #include "net/nftables.h"
 
@@ -15,22 +15,14 @@ constexpr std::size_t link_limit = 256;
 
 // An abstract socket's name is unique in its network namespace, and is free again when its holder ends.
 Fd claim_namespace() {
-    constexpr std::string_view name = "runcell-vm";
-    sockaddr_un address{.sun_family = AF_UNIX};
-    name.copy(address.sun_path + 1, name.size());
-    const auto* const generic = reinterpret_cast<const sockaddr*>(&address);
-    constexpr socklen_t size = offsetof(sockaddr_un, sun_path) + 1 + name.size();
-    const auto make_socket = [] {
-        return Fd(check(::socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0), "make a socket"));
-    };
-
-    Fd claim = make_socket();
-    if (::bind(claim.get(), generic, size) < 0) {
+    const UnixAddress address(std::string(1, '\0') + "runcell-vm");
+    Fd claim = make_unix_socket(SOCK_STREAM | SOCK_NONBLOCK);
+    if (::bind(claim.get(), address.get(), address.size) < 0) {
         // The holder may be ending. It never accepts, so this connection lasts as long as it does.
-        const Fd witness = make_socket();
-        if (::connect(witness.get(), generic, size) == 0)
+        const Fd witness = make_unix_socket(SOCK_STREAM | SOCK_NONBLOCK);
+        if (::connect(witness.get(), address.get(), address.size) == 0)
             wait_readable({witness.get()}, std::chrono::seconds(2));
-        if (::bind(claim.get(), generic, size) < 0)
+        if (::bind(claim.get(), address.get(), address.size) < 0)
             fail("linux.namespaces: another VM has this network namespace");
     }
     check(::listen(claim.get(), 16), "claim the network namespace");

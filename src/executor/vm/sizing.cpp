@@ -84,8 +84,7 @@ void check_fits(const oci::Resources& resources, const VmSize& size,
     if (limit && needed_mib(*limit) > size.memory_mib) {
         fail(
             "memory.limit: it needs a VM of {} MiB, and this one has {}; to leave room, create its first "
-            "container "
-            "with the annotation runcell.memory-mib",
+            "container with the annotation runcell.memory-mib",
             needed_mib(*limit), size.memory_mib);
     }
     const std::optional<std::uint64_t> cpus =
@@ -94,8 +93,7 @@ void check_fits(const oci::Resources& resources, const VmSize& size,
     if (cpus > size.cpus) {
         fail(
             "cpu.quota: it needs {} vCPUs, and this VM has {}; to leave room, create its first container "
-            "with the "
-            "annotation runcell.cpus",
+            "with the annotation runcell.cpus",
             *cpus, size.cpus);
     }
 }

@@ -6,7 +6,6 @@
 #include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/timerfd.h>
-#include <sys/un.h>
 #include <unistd.h>
 
 #include <list>
@@ -32,11 +31,9 @@ constexpr std::uint64_t changing_ids = capability_set({CAP_SETUID, CAP_SETGID});
 
 // Sets errno if the result is empty.
 Fd try_connect(int type, const std::string& path) {
-    sockaddr_un address{.sun_family = AF_UNIX};
-    path.copy(address.sun_path, sizeof address.sun_path - 1);
+    const UnixAddress address(path);
     Fd socket(::socket(AF_UNIX, type | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
-    if (!socket || ::connect(socket.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address) == 0)
-        return socket;
+    if (!socket || ::connect(socket.get(), address.get(), address.size) == 0) return socket;
     const int code = errno;
     socket = Fd();
     errno = code;

@@ -8,9 +8,9 @@
 
 #include "base/digest.h"
 #include "base/file.h"
+#include "base/kernel.h"
 #include "base/log.h"
 #include "base/phases.h"
-#include "base/process_status.h"
 #include "executor/vm/guest_link.h"
 #include "executor/vm/template_builder.h"
 #include "vmm/kvm/saved_file.h"

@@ -4,7 +4,6 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <filesystem>
 
 #include "base/file.h"
 #include "base/path.h"
@@ -92,11 +91,11 @@ std::vector<std::string> paths_inside(const std::string& folder, const std::vect
 }
 
 std::vector<std::string> own_folders(const Settings& settings) {
-    std::vector<std::string> folders = {settings.root, settings.vm.cache, settings.records};
+    std::vector<std::string> folders = {absolute_path(settings.root), absolute_path(settings.vm.cache),
+                                        absolute_path(settings.records)};
     for (std::string& folder : folders) {
-        std::error_code out_of_reach;
-        const std::string real = std::filesystem::weakly_canonical(folder, out_of_reach);
-        folder = clean_path(out_of_reach ? folder : real);
+        const std::string start = existing_start(folder);
+        folder = join_path(real_path(start), folder.substr(start.size()));
     }
     return folders;
 }

@@ -11,21 +11,18 @@
 #include "base/file.h"
 #include "base/socket.h"
 #include "base/text.h"
+#include "container/jail.h"
 #include "vmm/console_tail.h"
 #include "vmm/qemu/command_line.h"
-#include "vmm/qemu/jail.h"
 #include "vmm/qemu/vhost_user_backend.h"
 
 namespace runcell::vmm::qemu {
 namespace {
 
-constexpr std::chrono::seconds load_deadline(60);
+using container::Inmate;
+using container::Jail;
 
-std::string find_qemu() {
-    const std::optional<std::string> path = find_program(program_name);
-    if (!path) fail("{} is not on the PATH: install the package qemu-system-x86", program_name);
-    return real_path(*path);
-}
+constexpr std::chrono::seconds load_deadline(60);
 
 bool is_network(const virtio::Device* device) {
     return device->describe().type == VIRTIO_ID_NET;
@@ -64,8 +61,7 @@ private:
         std::vector<Fd> sockets;
         for (virtio::Device* device : config.devices) {
             if (is_network(device)) {
-                network_listener_ =
-                    Fd(check(::socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0), "make a socket"));
+                network_listener_ = make_unix_socket(SOCK_STREAM);
                 qemu.listeners.push_back({network_socket_name, network_listener_.get()});
                 continue;
             }
@@ -153,6 +149,13 @@ private:
 };
 
 }  // namespace
+
+std::string find_qemu() {
+    constexpr const char* program_name = "qemu-system-x86_64";
+    const std::optional<std::string> path = find_program(program_name);
+    if (!path) fail("{} is not on the PATH: install the package qemu-system-x86", program_name);
+    return real_path(*path);
+}
 
 std::unique_ptr<Machine> launch(const MachineConfig& config, EventLoop& loop) {
     return within("start QEMU", [&]() -> std::unique_ptr<Machine> {

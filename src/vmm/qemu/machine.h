@@ -7,7 +7,7 @@
 
 namespace runcell::vmm::qemu {
 
-inline constexpr const char* program_name = "qemu-system-x86_64";
+std::string find_qemu();
 
 // Returns once QEMU is loaded and confined. It forks, so call it before any thread starts. The machine needs
 // a device besides its network, and has no vCPU thread in this process to confine.

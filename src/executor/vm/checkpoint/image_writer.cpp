@@ -5,7 +5,6 @@
 #include <algorithm>
 
 #include "base/file.h"
-#include "base/random.h"
 #include "vmm/kvm/mapping.h"
 #include "vmm/kvm/positioned_io.h"
 
@@ -75,7 +74,7 @@ void ImageWriter::publish() {
     check(::fsync(file_.get()), "sync the checkpoint");
 
     const int folder = folder_.get();
-    const std::string draft = format(".draft-{:016x}", random_value<std::uint64_t>());
+    const std::string draft = new_draft_name();
     ::unlinkat(folder, working_set_name, 0);
     check(::linkat(AT_FDCWD, path_through_proc(file_).c_str(), folder, draft.c_str(), AT_SYMLINK_FOLLOW),
           "publish the checkpoint");

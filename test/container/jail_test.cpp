@@ -1,4 +1,4 @@
-#include "vmm/qemu/jail.h"
+#include "container/jail.h"
 
 #include <unistd.h>
 
@@ -8,7 +8,7 @@
 #include "base/socket.h"
 #include "test/support/scratch.h"
 
-namespace runcell::vmm::qemu {
+namespace runcell::container {
 namespace {
 
 using test::FailsWith;
@@ -88,4 +88,4 @@ TEST_F(Jailed, SaysWhyItCannotStart) {
 }
 
 }  // namespace
-}  // namespace runcell::vmm::qemu
+}  // namespace runcell::container

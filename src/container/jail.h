@@ -10,7 +10,7 @@
 
 #include "base/process.h"
 
-namespace runcell::vmm::qemu {
+namespace runcell::container {
 
 struct Inmate {
     struct Input {
@@ -56,4 +56,4 @@ private:
     Child warden_;
 };
 
-}  // namespace runcell::vmm::qemu
+}  // namespace runcell::container

@@ -1,4 +1,4 @@
-#include "vmm/qemu/jail.h"
+#include "container/jail.h"
 
 #include <grp.h>
 #include <linux/capability.h>
@@ -9,7 +9,6 @@
 #include <sys/resource.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
-#include <sys/un.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -17,24 +16,16 @@
 
 #include "base/file.h"
 #include "base/path.h"
+#include "base/socket.h"
+#include "container/identity.h"
+#include "container/mount_calls.h"
+#include "container/user_namespace.h"
 
-namespace runcell::vmm::qemu {
+namespace runcell::container {
 namespace {
 
 // No account has this id, so no daemon that runs as "nobody" can trace or signal the program.
 constexpr uid_t stranger = 65533;
-
-struct Identity {
-    uid_t user = ::geteuid();
-    gid_t group = ::getegid();
-};
-
-// An ordinary user needs a user namespace to make the others.
-void map_identity(const Identity& identity) {
-    write_setting("/proc/self/setgroups", "deny");
-    write_setting("/proc/self/uid_map", format("{0} {0} 1", identity.user));
-    write_setting("/proc/self/gid_map", format("{0} {0} 1", identity.group));
-}
 
 void drop_privileges() {
     for (int capability = 0; ::prctl(PR_CAPBSET_READ, capability) >= 0; ++capability) {
@@ -49,7 +40,7 @@ void drop_privileges() {
     __user_cap_header_struct header{.version = _LINUX_CAPABILITY_VERSION_3};
     __user_cap_data_struct none[_LINUX_CAPABILITY_U32S_3]{};
     check(::syscall(SYS_capset, &header, none), "drop capabilities");
-    check(::prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0), "forbid new privileges");
+    forbid_new_privileges();
     check(::prctl(PR_SET_DUMPABLE, 0), "forbid tracing");
 }
 
@@ -127,19 +118,15 @@ private:
             // The program's user could not read the original.
             if ((mode & S_IROTH) == 0) return write_all(file.get(), read_to_end(source.get(), 1 << 30));
         }
-        const unsigned flags = OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC | AT_EMPTY_PATH | AT_RECURSIVE;
-        const Fd tree(check(::open_tree(source.get(), "", flags), "bind", path));
-        check(::move_mount(tree.get(), "", AT_FDCWD, target.c_str(), MOVE_MOUNT_F_EMPTY_PATH), "bind", path);
+        within(path, [&] { attach_mount(clone_mount(source, true), open_file(target, O_PATH)); });
         mounts_.push_back(path);
     }
 
     void add_listener(const Inmate::Listener& listener) {
         const Fd socket(listener.socket);
-        sockaddr_un address{.sun_family = AF_UNIX};
-        listener.name.copy(address.sun_path, sizeof address.sun_path - 1);
-        check(::bind(socket.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address), "bind",
-              listener.name);
-        check(::chmod(address.sun_path, 0666), "open up", listener.name);
+        const UnixAddress address(listener.name);
+        check(::bind(socket.get(), address.get(), address.size), "bind", listener.name);
+        check(::chmod(listener.name.c_str(), 0666), "open up", listener.name);
         check(::listen(socket.get(), 1), "listen on", listener.name);
         entries_.push_back('/' + listener.name);
     }
@@ -191,13 +178,14 @@ int keep_watch(const Inmate& inmate, Channel& owner, const Process& owner_proces
 }  // namespace
 
 Jail::Jail(const Inmate& inmate) {
-    const Identity identity;
+    const uid_t user = ::geteuid();
+    const gid_t group = ::getegid();
     const Process self = Process::open(::getpid()).value_or(Process());
     std::uint64_t namespaces = CLONE_NEWNS | CLONE_NEWPID | CLONE_NEWIPC | CLONE_NEWUTS;
     if (!inmate.shares_network) namespaces |= CLONE_NEWNET;
-    if (identity.user != 0) namespaces |= CLONE_NEWUSER;
+    if (user != 0) namespaces |= CLONE_NEWUSER;  // An ordinary user needs one to make the others.
     warden_ = spawn({.clone_flags = namespaces}, [&](Channel& owner) {
-        if (identity.user != 0) map_identity(identity);
+        if (user != 0) map_own_ids({user, user, 1}, {group, group, 1});
         return keep_watch(inmate, owner, self, end_);
     });
     try {
@@ -224,4 +212,4 @@ void Jail::empty_root() {
     warden_.channel = Channel();
 }
 
-}  // namespace runcell::vmm::qemu
+}  // namespace runcell::container

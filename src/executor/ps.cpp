@@ -1,4 +1,4 @@
-#include "executor/host/ps.h"
+#include "executor/ps.h"
 
 #include <algorithm>
 #include <set>
