@@ -59,6 +59,16 @@ bool equal_ignoring_case(std::string_view left, std::string_view right) {
     return std::ranges::equal(left, right, {}, lower, lower);
 }
 
+// Not from_chars, for which every start would load the maths library.
+std::optional<double> take_decimal(std::string_view& text) {
+    const std::string digits(text.substr(0, text.find_first_not_of("0123456789.")));
+    char* stop = nullptr;
+    const double number = std::strtod(digits.c_str(), &stop);
+    if (digits.empty() || *stop != '\0') return std::nullopt;
+    text.remove_prefix(digits.size());
+    return number;
+}
+
 std::string printable(std::string_view text) {
     std::string shown;
     while (!text.empty()) {

@@ -17,6 +17,9 @@ bool equal_ignoring_case(std::string_view left, std::string_view right);
 // One line that a terminal or a log shows as it is: controls and invalid UTF-8 become escapes.
 std::string printable(std::string_view text);
 
+// Takes a number such as 1.5 off the front of the text, if it starts with one.
+std::optional<double> take_decimal(std::string_view& text);
+
 // The whole text as a number that fits T, or nothing.
 template <std::integral T>
 std::optional<T> parse_number(std::string_view text, int base = 10) {

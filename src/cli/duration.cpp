@@ -15,15 +15,12 @@ std::optional<std::chrono::nanoseconds> read_duration(const Arguments& arguments
     if (text.find_first_not_of("0123456789.") == std::string::npos) text += 's';
     double total = 0;
     for (std::string_view rest = text; !rest.empty();) {
-        double count = 0;
-        const auto [stop, error] = std::from_chars(rest.begin(), rest.end(), count, std::chars_format::fixed);
-        rest.remove_prefix(stop - rest.begin());
+        const std::optional<double> count = take_decimal(rest);
         const auto* unit =
             std::ranges::find_if(units, [&](const auto& known) { return rest.starts_with(known.name); });
-        if (error != std::errc{} || unit == std::end(units))
-            fail("--{}: expected a duration such as 5s", flag);
+        if (!count || unit == std::end(units)) fail("--{}: expected a duration such as 5s", flag);
         rest.remove_prefix(unit->name.size());
-        total += count * unit->value;
+        total += *count * unit->value;
     }
     if (!(total >= 1)) fail("--{0}: duration {0} must be greater than 0", flag);
     return std::chrono::nanoseconds(static_cast<std::int64_t>(std::min(total, 1e18)));

@@ -102,8 +102,8 @@ int try_it(const Invocation& call) {
     add_rules(settings, call.arguments);
     const runtime::Trial trial = read_trial(call.arguments);
     try {
-        const int status = runtime::run_trial(settings, trial);
-        write_all(STDERR_FILENO, last_line(runtime::Run::find(settings.records, trial.id).value().record()));
+        const auto [status, record] = runtime::run_trial(settings, trial);
+        write_all(STDERR_FILENO, last_line(record));
         return status;
     } catch (const std::runtime_error& error) {
         // As in a shell.

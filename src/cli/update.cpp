@@ -48,12 +48,11 @@ constexpr struct {
 // "512", "1.5g" or "64 MiB". Every unit is a power of 1024, as in runc.
 std::int64_t parse_size(std::string_view flag, std::string_view text) {
     if (text == "-1") return -1;
-    double bytes = 0;
-    const auto [stop, error] = std::from_chars(text.begin(), text.end(), bytes, std::chars_format::fixed);
-    const std::string_view unit = trim({stop, text.end()});
+    double bytes = take_decimal(text).value_or(-1);
+    const std::string_view unit = trim(text);
     for (const std::string prefix : {"", "k", "m", "g", "t", "p"}) {
         const auto spelled = [&](const char* suffix) { return equal_ignoring_case(unit, prefix + suffix); };
-        const bool in_range = error == std::errc{} && bytes >= 0 && bytes < 9e18;
+        const bool in_range = bytes >= 0 && bytes < 9e18;
         if (in_range && (spelled("") || spelled("b") || spelled("ib")))
             return static_cast<std::int64_t>(bytes);
         bytes *= 1024;

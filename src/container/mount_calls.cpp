@@ -1,6 +1,7 @@
 #include "container/mount_calls.h"
 
 #include <fcntl.h>
+#include <mntent.h>
 #include <sys/mount.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -27,6 +28,15 @@ std::uint64_t switches_in(unsigned long flags) {
 }
 
 }  // namespace
+
+std::vector<MountEntry> list_mounts() {
+    const std::unique_ptr<FILE, int (*)(FILE*)> table(::setmntent("/proc/self/mounts", "re"), ::endmntent);
+    if (!table) throw SystemError(errno, "list the mounts");
+    std::vector<MountEntry> mounts;
+    while (const mntent* entry = ::getmntent(table.get()))
+        mounts.push_back({entry->mnt_dir, entry->mnt_type});
+    return mounts;
+}
 
 Fd clone_mount(const Fd& source, bool recursive) {
     const unsigned flags =

@@ -8,6 +8,12 @@
 
 namespace runcell::container {
 
+struct MountEntry {
+    std::string path, type;
+};
+
+std::vector<MountEntry> list_mounts();  // Of this process's namespace.
+
 // A bind mount of `source` that is not attached anywhere yet.
 Fd clone_mount(const Fd& source, bool recursive);
 void attach_mount(const Fd& mount, const Fd& target);

@@ -149,9 +149,13 @@ oci::Namespaces namespaces_of(const Process& process) {
 }
 
 bool is_own_namespace(const oci::JoinedNamespace& joined) {
-    const struct stat theirs = status_of(open_file(joined.path, O_PATH));
-    const struct stat ours =
-        status_of(open_file(format("/proc/self/ns/{}", oci::namespace_kind(joined.flag).file), O_PATH));
+    const auto identify = [](const std::string& path) {
+        struct stat status {};
+        check(::stat(path.c_str(), &status), "open", path);
+        return status;
+    };
+    const struct stat theirs = identify(joined.path);
+    const struct stat ours = identify(format("/proc/self/ns/{}", oci::namespace_kind(joined.flag).file));
     return theirs.st_dev == ours.st_dev && theirs.st_ino == ours.st_ino;
 }
 

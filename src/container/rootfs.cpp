@@ -1,6 +1,5 @@
 #include "container/rootfs.h"
 
-#include <mntent.h>
 #include <sched.h>
 #include <sys/mount.h>
 #include <unistd.h>
@@ -43,23 +42,8 @@ void mask(const std::string& path, const Root& root, const Fd& null) {
     attach_mount(clone_mount(null, false), target);
 }
 
-struct HostMount {
-    std::string path, type;
-};
-
-std::vector<HostMount> mounts_outside(const std::string& root) {
-    const std::unique_ptr<FILE, int (*)(FILE*)> table(::setmntent("/proc/self/mounts", "re"), ::endmntent);
-    if (!table) throw SystemError(errno, "list the mounts");
-    std::vector<HostMount> mounts;
-    while (const mntent* entry = ::getmntent(table.get())) {
-        const std::string_view path = entry->mnt_dir;
-        if (path != "/" && !is_within(path, root)) mounts.push_back({entry->mnt_dir, entry->mnt_type});
-    }
-    return mounts;
-}
-
 // A whole proc or sysfs left anywhere in the namespace would let the container mount an unmasked one.
-void let_go(const HostMount& mount) {
+void let_go(const MountEntry& mount) {
     while (::umount2(mount.path.c_str(), MNT_DETACH | UMOUNT_NOFOLLOW) == 0) {
     }
     // A user namespace may not unmount what it inherited.
@@ -69,14 +53,17 @@ void let_go(const HostMount& mount) {
 
 // For a host that runs from its initramfs, where pivot_root is refused.
 void move_into(const oci::Spec& spec, const Fd& new_root) {
-    const std::vector<HostMount> left_behind = mounts_outside(spec.root);
+    std::vector<MountEntry> left_behind = list_mounts();
+    std::erase_if(left_behind, [&](const MountEntry& mount) {
+        return mount.path == "/" || is_within(mount.path, spec.root);
+    });
     const Fd old_root = open_file("/", O_PATH);
     // The unmounts below must not spread to the host. Only a copy made now stays shared with it.
     const bool shared = (spec.root_propagation & MS_SHARED) != 0;
     const Fd moved = shared ? clone_mount(new_root, true) : duplicate(new_root.get());
     if (shared) change_propagation(old_root, MS_SLAVE | MS_REC);
     attach_mount(moved, old_root);
-    for (const HostMount& mount : left_behind) let_go(mount);
+    for (const MountEntry& mount : left_behind) let_go(mount);
     change_root(moved);
 }
 

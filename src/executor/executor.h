@@ -30,15 +30,17 @@ struct Launch {
     std::vector<std::string> cgroups;  // For an exec, as Cgroup::below takes them.
 };
 
-// What serves a staged mount or, if its destination is "/", the root.
+// What serves a staged mount, or the root. On the host executor it may also serve a folder of the root.
 struct Stage {
     std::string destination;
     fs::StageFolders folders;
+    bool is_mount = true;  // One of the spec's.
 };
 
 struct Creation {
     const Json& config;
     bool no_pivot = false;
+    bool ends_with_command = false;  // It will not outlive this process.
     const Fd& start_listener;
     const Fd& exit_file;
     std::vector<Stage>& stages;

@@ -82,7 +82,7 @@ void reply(Request request, const struct statfs& usage) {
     fuse_reply_statfs(request, &same);
 }
 
-void reply(Request request, const std::string& bytes) {
+void reply(Request request, std::string_view bytes) {
     fuse_reply_buf(request, bytes.data(), bytes.size());
 }
 
@@ -223,10 +223,10 @@ void offer_open_files(fuse_lowlevel_ops& calls) {
     };
     calls.read = [](Request request, fuse_ino_t, std::size_t size, off_t offset, fuse_file_info* info) {
         serve(request, [&](FileSystem& files) {
-            std::string bytes(size, '\0');
-            const iovec room{bytes.data(), size};
-            bytes.resize(files.read(Handle{info->fh}, offset, {&room, 1}));
-            return bytes;
+            thread_local std::string buffer;  // A new one would be paged in for each read.
+            if (buffer.size() < size) buffer.resize(size);
+            const iovec room{buffer.data(), size};
+            return std::string_view(buffer.data(), files.read(Handle{info->fh}, offset, {&room, 1}));
         });
     };
     calls.write = [](Request request, fuse_ino_t, const char* bytes, std::size_t size, off_t offset,

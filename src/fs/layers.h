@@ -27,6 +27,7 @@ struct StageFolders {
     Fd journal;
     Screen screen;
     bool one_owner = false;  // The server has only one user, whose every file then seems to be.
+    Fd store;                // The mount of `upper`, which takes a moment to let go of. They work without it.
 };
 
 class Layers {

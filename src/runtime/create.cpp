@@ -100,6 +100,7 @@ private:
             if (staged && options_.restoration) record["stagedSinceNs"] = stages_.since_ns;
             run_ = within("record the run",
                           [&] { return Run::begin(settings_.records, options_.id, now, record); });
+            options_.on_record(run_->name());
             if (staged)
                 stages_ = {join_path(settings_.records, run_->stage_folder_name()),
                            options_.restoration ? stages_.since_ns : now.count()};
@@ -160,7 +161,7 @@ private:
         phases::end("cgroup");
         std::vector<executor::Stage> stages =
             run_ ? make_stages(settings_, *run_, spec_) : std::vector<executor::Stage>();
-        if (options_.staged_root) stages.push_back({"/", options_.staged_root()});
+        if (options_.root_stages) std::ranges::move(options_.root_stages(), std::back_inserter(stages));
         if (!stages.empty()) phases::end("stages");
 
         exit_file_ = executor::create_exit_file(subject.folder);
@@ -170,6 +171,7 @@ private:
 
         const executor::Creation creation{.config = config_,
                                           .no_pivot = options_.no_pivot,
+                                          .ends_with_command = options_.ends_with_command,
                                           .start_listener = start_listener,
                                           .exit_file = exit_file_,
                                           .stages = stages,

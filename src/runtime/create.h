@@ -19,8 +19,9 @@ struct CreateOptions {
     std::optional<std::chrono::nanoseconds> timeout;
     bool ends_with_command = false;
     std::optional<executor::Restoration> restoration;
-    // If set, this is the root in place of the config's, and the runtime has a mount namespace of its own.
-    std::function<fs::StageFolders()> staged_root;
+    std::function<void(const std::string& name)> on_record = [](const std::string&) {};
+    // If set, these serve the config's root, and the runtime has a mount namespace of its own.
+    std::function<std::vector<executor::Stage>()> root_stages;
 };
 
 // If either fails, it leaves no process, mount, cgroup or state.

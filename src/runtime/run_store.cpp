@@ -15,6 +15,11 @@ namespace {
 constexpr std::size_t time_digits = 19, id_limit = 200;
 constexpr const char *begun = ".begun", *completed = ".json", *staged = ".stage", *dropped = ".dropped";
 
+bool is_name_of_run(std::string_view file) {
+    return file.ends_with(begun) && file.find_first_not_of("0123456789") == time_digits &&
+           file.find('/') == std::string::npos;
+}
+
 // A crash can leave a file that was not yet synced empty.
 Json read_if_whole(const Fd& folder, const std::string& name) {
     const std::string text = exists(name, folder.get()) ? read_file(name, folder.get()) : "";
@@ -38,16 +43,16 @@ std::vector<Run> Run::all(const std::string& records) {
     const auto folder = std::make_shared<Fd>(open_private_folder(records));
     const std::vector<std::string> names = list_folder(*folder);
     for (auto name = names.rbegin(); name != names.rend(); ++name) {
-        if (name->ends_with(begun) && name->find_first_not_of("0123456789") == time_digits)
-            runs.push_back({folder, name->substr(0, name->rfind('.'))});
+        if (is_name_of_run(*name)) runs.push_back({folder, name->substr(0, name->rfind('.'))});
     }
     return runs;
 }
 
 std::optional<Run> Run::find(const std::string& records, const std::string& id) {
+    if (is_name_of_run(id + begun) && exists(join_path(records, id + begun)))
+        return Run(std::make_shared<Fd>(open_private_folder(records)), id);
     for (Run& run : all(records)) {
-        if (run.name_ == id || run.name_.substr(time_digits + 1) == id.substr(0, id_limit))
-            return std::move(run);
+        if (run.name_.substr(time_digits + 1) == id.substr(0, id_limit)) return std::move(run);
     }
     return std::nullopt;
 }

@@ -16,8 +16,8 @@ class Run {
 public:
     static constexpr int format_version = 1;
 
-    static std::vector<Run> all(const std::string& records);  // The newest first.
-    static std::optional<Run> find(const std::string& records, const std::string& id);
+    static std::vector<Run> all(const std::string& records);                            // The newest first.
+    static std::optional<Run> find(const std::string& records, const std::string& id);  // Or its name.
 
     // Adds a run, which counts as going on until this object and its copies in children are gone.
     static Run begin(const std::string& records, const std::string& id, std::chrono::nanoseconds now,

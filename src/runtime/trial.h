@@ -23,8 +23,13 @@ struct Trial {
     std::optional<std::chrono::nanoseconds> timeout;
 };
 
-// Returns the command's status, with its record complete. The process must be root, at least of a user
+struct TrialResult {
+    int status = 0;
+    Json record;
+};
+
+// Returns once the command has ended and its record is complete. The process must be root, at least of a user
 // namespace, and is left in a mount namespace of its own.
-int run_trial(Settings settings, const Trial& trial);
+TrialResult run_trial(Settings settings, const Trial& trial);
 
 }  // namespace runcell::runtime

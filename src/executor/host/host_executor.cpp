@@ -64,6 +64,7 @@ public:
                              becoming(workload));
         creation.on_first_process(init.child().process);
         init.wait_for_mounts();
+        stages.hold_mounts_of(init.child().process);
         if (under_policy) start_gatekeeper(launch.spec, subject, creation, init.child().process);
         init.proceed(creation.on_mounted());
         return at_gate(std::move(init.child()), launch.spec.process.terminal);

@@ -150,7 +150,7 @@ public:
         const fs::Authority authority = authority_of(spec_.process);
         link.ask_monitor(AddExport{subject_.id, authority}, {root_.get(), export_sockets_.second.get()});
         std::vector<protocol::SharedFolder> folders = volumes_.share(link, subject_.id, authority);
-        for (const auto& [destination, stage] : creation_.stages) {
+        for (const auto& [destination, stage, is_mount] : creation_.stages) {
             const auto name = link.ask_monitor<std::string>(
                 AddStage{subject_.id, stage.screen, stage.one_owner},
                 {stage.lower.get(), stage.upper.get(), stage.work.get(), stage.journal.get()});

@@ -51,7 +51,7 @@ fs::StageFolders make_stage(const std::string& source, bool recursive, const Fd&
     container::change_mount_flags(folders.lower, {MS_RDONLY | MS_NODEV | MS_NOSUID}, true);
 
     check(::mkdirat(parent.get(), name.c_str(), 0700), "make a stage");
-    const Fd store = container::clone_mount(open_file(name, O_PATH, 0, parent.get()), false);
+    const Fd& store = folders.store = container::clone_mount(open_file(name, O_PATH, 0, parent.get()), false);
     const struct statx top = fs::Tree(duplicate(folders.lower.get())).find("/").value().status;
     const auto make_folder = [&](const char* part, mode_t mode) {
         check(::mkdirat(store.get(), part, 0700), "make a stage");
