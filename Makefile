@@ -57,7 +57,7 @@ STATIC_LIBRARIES := -static-libstdc++ -static-libgcc $(LIBRARIES)
 GTEST := -lgtest_main -lgmock -lgtest
 
 # g++ 12 reports overlaps and overflows inside std::string that cannot happen.
-COMPILE.obj = $(CXX) $(WARNINGS) -Wno-restrict -Wno-stringop-overflow $(HARDENING) -ffunction-sections -fdata-sections $(CPPFLAGS) $(CXXFLAGS)
+COMPILE.obj = $(CXX) $(WARNINGS) -Wno-restrict -Wno-stringop-overflow -Wno-array-bounds $(HARDENING) -ffunction-sections -fdata-sections $(CPPFLAGS) $(CXXFLAGS)
 
 # The code is compiled twice more, by clang, for the sanitizers and the fuzzers.
 SANITIZING := clang++ -gline-tables-only -gdwarf-4 -D_GLIBCXX_ASSERTIONS -fpch-instantiate-templates -fno-sanitize-recover=all
