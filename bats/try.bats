@@ -54,6 +54,35 @@ esac
     same "$(stage list)" "added     $BUNDLE/staged/new"
 }
 
+@test "a root's folders can be renamed, and its FIFOs and devices lead nowhere" {
+    needs_root
+    mkdir -p ../rootfs/old/inner
+    mkfifo ../rootfs/fifo
+    mknod ../rootfs/zero c 1 5
+    exec 4<>../rootfs/fifo
+    before=$(stamps_of ../rootfs)
+    run -0 attempt --rootfs ../rootfs 'mv /old /new; ls /new; echo inside 1<>/fifo; head -c1 /zero &>/dev/null || echo refused' 4>&-
+    same "$output" inner refused
+    run ! read -r -t 0 -u 4
+    same "$(stamps_of ../rootfs)" "$before"
+}
+
+@test "a mount inside a root shows in place of what it covers, and runcell's records there do not show" {
+    needs_root
+    mkdir ../rootfs/mounted
+    touch ../rootfs/mounted/covered
+    mount -t tmpfs inner ../rootfs/mounted
+    touch ../rootfs/mounted/shown
+    run attempt --rootfs ../rootfs 'ls /mounted; touch /mounted/new'
+    left=$(ls ../rootfs/mounted)
+    umount ../rootfs/mounted
+    same "$status $output $left" "0 shown shown"
+
+    run -0 runcell --records ../rootfs/records try --rootfs ../rootfs -- sh -c 'ls -d /bin /records 2>&-; :' </dev/null
+    same "$(grep ^/ <<<"$output")" /bin
+    [[ -d ../rootfs/records ]]
+}
+
 @test "try has a terminal when its caller has, and a signal reaches a command that does not handle it" {
     run -0 script --quiet --return --command "${KEEPING[*]} try -- tty" /dev/null </dev/null
     contains "$output" /dev/pts/0

@@ -8,7 +8,6 @@
 #include "cli/launch_flags.h"
 #include "container/user_namespace.h"
 #include "executor/host/sealed_program.h"
-#include "runtime/run_store.h"
 #include "runtime/stage/listing.h"
 #include "runtime/trial.h"
 
