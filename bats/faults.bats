@@ -29,7 +29,10 @@ prepare_for() {
     esac
 }
 
-no_workload_runs() { ! pgrep --runstates R,S,D --exact 'sleep|qemu-system-x86|runcell-(monitor|standin)' >/dev/null; }
+no_workload_runs() {
+    pgrep --runstates R,S,D --exact 'sleep|qemu-system-x86|runcell-(monitor|standin)' &>/dev/null && return 1
+    (($? == 1))
+}
 
 # Whatever the status is, the container can do what that promises.
 state_is_true() {
@@ -88,6 +91,13 @@ at_each_step() {
 
 @test "the container's process, or its stand-in, is killed" {
     at_each_step 'pkill -KILL --exact "sleep|runcell-standin" || pkill -KILL --parent $1 --exact runcell'
+}
+
+@test "a container that ends while it is being paused is not left frozen" {
+    prepare_for pause
+    run -1 "$FIXTURES/bin/at-step" 2 "kill -KILL $(state_of pid); ${RUNCELL[*]} wait $ID; true" "${RUNCELL[@]}" pause "$ID"
+    contains "$output" "container not running"
+    recovers
 }
 
 @test "the monitor is killed" {

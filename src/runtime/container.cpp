@@ -4,6 +4,7 @@
 #include <sched.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <csignal>
 
 #include "base/file.h"
@@ -161,11 +162,19 @@ void Container::pause() {
     const Status now = status();
     if (now != Status::running && now != Status::created) fail("container not running");
     executor_->pause(subject());
+    // It may have ended meanwhile, and whatever was about to follow it must not stay frozen.
+    if (std::ranges::count(cgroup_.pids(), record_.process.value().pid) == 0) {
+        cgroup_.thaw();
+        fail("container not running");
+    }
 }
 
 void Container::resume() {
     const StateFolder::Lock held = lock();
-    if (status() != Status::paused) fail("container not paused");
+    const Status now = status();
+    // Under cgroup v2 a frozen process can be killed, and the rest cannot follow it until they thaw.
+    if (now == Status::stopped && cgroup_.frozen()) cgroup_.thaw();
+    if (now != Status::paused) fail("container not paused");
     executor_->resume(subject());
 }
 
