@@ -62,7 +62,8 @@ esac
     exec 4<>../rootfs/fifo
     before=$(stamps_of ../rootfs)
     run -0 attempt --rootfs ../rootfs 'mv /old /new; ls /new; echo inside 1<>/fifo; head -c1 /zero &>/dev/null || echo refused' 4>&-
-    same "$output" inner refused
+    # In a VM the number names the guest's own device.
+    if [[ $WAY == host ]]; then same "$output" inner refused; else same "$output" inner; fi
     run ! read -r -t 0 -u 4
     same "$(stamps_of ../rootfs)" "$before"
 }
