@@ -112,14 +112,20 @@ setup() {
 
 @test "zsh completes them too" {
     create "$ID"
+    # Sourced, so that the terminal never echoes the marks.
+    cat >prelude.zsh <<'END'
+fpath=($1 $fpath) binary=$2
+autoload compinit && compinit -u -D
+runcell() { if [[ $* == *--(help|quiet) ]]; then $binary "$@"; else print -r -- "BEGIN${*}FINISH"; fi }
+END
     cat >typist.zsh <<'END'
 zmodload zsh/zpty
 zpty shell zsh -f -i
-zpty -w shell "fpath=($1 \$fpath); autoload compinit; compinit -u -D; runcell() { (( \$# > 1 )) && [[ \$* != *--(help|quiet) ]] && printf '\\74%s\\76\\n' \"\$*\" || $2 \"\$@\" }"
+zpty -w shell "source ./prelude.zsh $1 $2"
 for typed in "${@:3}"; do
     zpty -w shell "runcell $typed"
-    zpty -r shell said '*<*>*'$'\n'
-    print -r -- "${${said##*<}%%>*}"
+    zpty -r shell said '*BEGIN*FINISH*'$'\n'
+    print -r -- "${${said##*BEGIN}%%FINISH*}"
 done
 END
     run -0 timeout 60 zsh typist.zsh "$BATS_TEST_DIRNAME/../contrib/completions" "$PROGRAM" \
