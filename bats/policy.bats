@@ -56,6 +56,7 @@ attempt_with_busybox() { attempt --rootfs ../rootfs "$@"; }
 
 @test "the manual's example runs" {
     printf 'test:\n\tbusybox wget -q -O- http://pypi.org:8080; ! getent hosts good.test\n' >Makefile
+    # shellcheck disable=SC2034 # The function `runcell` reads it.
     RUNCELL=("${KEEPING[@]}")
     run -0 eval "$(example man/runcell-try.8 "runcell try")" </dev/null
     contains "$output" served
