@@ -100,6 +100,20 @@ at_each_step() {
     recovers
 }
 
+@test "a container that is killed while paused is not left frozen by resume" {
+    prepare_for resume
+    kill -KILL "$(state_of pid)"
+    if [[ -e /sys/fs/cgroup/cgroup.procs ]]; then
+        eventually has_status stopped
+        run -1 runcell resume "$ID"
+        contains "$output" "container not paused"
+    else # Under cgroup v1 it dies only once it has thawed.
+        runcell resume "$ID"
+    fi
+    eventually no_workload_runs
+    recovers
+}
+
 @test "the monitor is killed" {
     only_in_vm
     at_each_step 'pkill -KILL --exact runcell-monitor'
