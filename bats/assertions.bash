@@ -3,6 +3,9 @@
 
 bats_require_minimum_version 1.8.0
 
+# Debian 12's jq is ten times slower to start, which in the lab is most of a second.
+jq() { gojq "$@"; }
+
 eventually() {
     local deadline=$((SECONDS + ${PATIENCE:-120})) pause=0.05
     [[ -z ${RUNCELL_IN_LAB:-} ]] || pause=0.5 # There, asking takes the one processor from what is awaited.

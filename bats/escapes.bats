@@ -44,7 +44,7 @@ outside_is_untouched() {
         [[ $output != *secret* && $output != *$'\n'usr* ]]
         run runcell --log log exec --cwd "/proc/self/fd/$number" keeps-running sh -c "$reach" 9<outside
         [[ $output != *secret* && $output != *$'\n'usr* ]]
-        run ! runcell exec keeps-running "/proc/self/fd/$number/../../../../../../../..$(command -v jq)" --version 9<outside
+        run ! runcell exec keeps-running "/proc/self/fd/$number/../../../../../../../..$(type -P jq)" --version 9<outside
     done
     workload 'ls /proc/1/fd; :' '.process.cwd = "/"'
     same "$(runcell --log log run "$ID" 9<outside)" 0 1 2

@@ -47,9 +47,9 @@ CAPABILITIES='grep -E "^(Cap|NoNew)" /proc/self/status | cut -f2 | xargs'
     workload "$probe; echo ready; exec sleep 600" '
         .process += {scheduler: {policy: "SCHED_BATCH", nice: 11}, oomScoreAdj: 321,
             ioPriority: {class: "IOPRIO_CLASS_BE", priority: 6},
-            rlimits: [{type: "RLIMIT_NOFILE", soft: 7, hard: 99}, {type: "RLIMIT_CORE", soft: "max", hard: "max"}]}
+            rlimits: [{type: "RLIMIT_NOFILE", soft: 7, hard: 99},
+                {type: "RLIMIT_CORE", soft: 18446744073709551615, hard: 18446744073709551615}]}
         | .linux.personality = {domain: "LINUX32"}'
-    sed -i 's/"max"/18446744073709551615/' config.json # jq would round it.
     launch "$ID"
     eventually has_printed ready
     same "$(<"$ID.out")" "${expected[@]}" ready
