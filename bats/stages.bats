@@ -78,7 +78,7 @@ random_script() {
 
 @test "1,024 files and 64 MiB give an exact diff, and the folder is untouched" {
     before=$(stamps_of .)
-    run -0 attempt 'mkdir out; cd out; yes "$(seq 1000)" | head -c 64M | tee /tmp/all | split -d -a 4 -b 64K; sha256sum </tmp/all'
+    run -0 attempt 'mkdir out; cd out; yes "$(seq -s " " 100)" | head -c 64M | tee /tmp/all | split -d -a 4 -b 64K; sha256sum </tmp/all'
     same "$(stamps_of .)" "$before"
     same "$(stage list | tail -n +2)" "$(seq -f 'added     out/x%04g' 0 1023)"
     mkdir ../patched
