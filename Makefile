@@ -48,7 +48,7 @@ UNIT := $(TESTS) test/bench/statistics.cpp guest/system.cpp
 EVERYTHING := $(call sources,src oci guest test)
 
 LANGUAGE := -std=c++20 -Isrc -I. -DRUNCELL_VERSION='"$(VERSION)"'
-WARNINGS := -Wall -Wextra -Wconversion -Wno-sign-conversion -Wshadow -Wno-missing-field-initializers -Werror
+WARNINGS := -Wall -Wextra -Wconversion -Wno-sign-conversion -Wshadow -Wno-missing-field-initializers
 HARDENING := -fPIE -fstack-protector-strong -fstack-clash-protection -fcf-protection -D_FORTIFY_SOURCE=2 -D_GLIBCXX_ASSERTIONS
 LINK = $(CXX) $(CXXFLAGS) $(LDFLAGS) -pthread -Wl,--gc-sections,-z,relro,-z,now,-z,noexecstack
 LIBRARIES := -l:libyajl_s.a -l:libseccomp.a -l:libcap.a -l:libxxhash.a -l:libmd.a -l:libfuse3.a
@@ -64,6 +64,7 @@ SANITIZING := clang++ -gline-tables-only -gdwarf-4 -D_GLIBCXX_ASSERTIONS -fpch-i
 COMPILE.asan := $(SANITIZING) -fsanitize=address,undefined,fuzzer-no-link
 COMPILE.tsan := $(SANITIZING) -fsanitize=thread
 
+# A warning stops no build, since each new compiler has new ones. It is kept beside its object, and fails the lint.
 define compiling
 build/$(1)/source.h.gch: test/support/precompiled.h
 build/$(1)/tests.h.gch: test/support/precompiled_tests.h test/support/precompiled.h
@@ -76,7 +77,8 @@ $(call objects,$(filter-out $(TESTS),$(EVERYTHING)),$(1)): build/$(1)/source.h.g
 build/$(1)/%.o: %.cpp
 	@mkdir -p $$(@D)
 	@echo "  CXX   $$<$(if $(filter-out obj,$(1)), ($(1)))"
-	@$$(COMPILE.$(1)) $$(LANGUAGE) -include $$(basename $$(filter %.gch,$$^)) -MMD -MP -c -o $$@ $$<
+	@$$(COMPILE.$(1)) $$(LANGUAGE) -include $$(basename $$(filter %.gch,$$^)) -MMD -MP -c -o $$@ $$< \
+	    $$(if $$(MAKE_TERMERR),-fdiagnostics-color) 2>$$@.warnings; status=$$$$?; cat $$@.warnings >&2; exit $$$$status
 endef
 $(foreach way,obj asan tsan,$(eval $(call compiling,$(way))))
 -include $(foreach way,obj asan tsan,$(patsubst %.cpp,build/$(way)/%.d,$(EVERYTHING)))
@@ -225,6 +227,7 @@ build/tidy/%.ok: %.cpp build/$$(if $$(findstring test/fuzz/,$$*),asan,obj)/%.o .
     build/tidy/$$(if $$(filter $$*.cpp,$(TESTS)),tests,source).pch
 	@mkdir -p $(@D)
 	@echo "  TIDY  $<"
+	@! grep -s . $(filter %.o,$^).warnings
 	@clang-tidy-22 --quiet $< -- $(LANGUAGE) -include-pch $(filter %.pch,$^) \
 	    -idirafter "$$(clang++ -print-resource-dir)/include" 2>/dev/null
 	@touch $@
