@@ -11,18 +11,26 @@ shield_sysctls() {
     done
 }
 
+# In the newest version of the file that this containerd knows.
+configure_containerd() {
+    local plugins
+    plugins=$(dirname "$("$TOP/test/locate" host-local)")
+    if [[ $(containerd --version) =~ \ v?1\. ]]; then
+        cat "$CONTRIB/containerd.toml"
+        printf '%s\n' '[plugins."io.containerd.grpc.v1.cri"]' "sandbox_image = '$IMAGE'" "cni = {bin_dir = '$plugins'}"
+    else
+        cat "$CONTRIB/containerd-v3.toml"
+        printf '%s\n' '[plugins."io.containerd.cri.v1.images".pinned_images]' "sandbox = '$IMAGE'" \
+            '[plugins."io.containerd.cri.v1.runtime"]' "cni = {bin_dirs = ['$plugins']}"
+    fi
+    printf '%s = true\n' restrict_oom_score_adj disable_hugetlb_controller disable_apparmor
+}
+
 start_cri() {
     mkdir /etc/cni/net.d
     jq --null-input '{cniVersion: "0.4.0", name: "pods", plugins: [{type: "bridge", isDefaultGateway: true,
         ipam: {type: "host-local", subnet: "10.88.0.0/24"}}]}' >/etc/cni/net.d/pods.conflist
-    cat "$CONTRIB/containerd.toml" - >/etc/containerd/config.toml <<END
-[plugins."io.containerd.grpc.v1.cri"]
-sandbox_image = "$IMAGE"
-restrict_oom_score_adj = true
-disable_hugetlb_controller = true
-disable_apparmor = true
-cni = {bin_dir = "$(dirname "$("$TOP/test/locate" host-local)")"}
-END
+    configure_containerd >/etc/containerd/config.toml
     daemon containerd
     eventually ctr --namespace k8s.io image import image.tar
 }

@@ -17,6 +17,7 @@ pod() { kubectl get pod "$NAME" --output json | jq --raw-output "$1"; }
 status_of() { pod ".status.containerStatuses[] | select(.name == \"$1\") | $2"; }
 within() { kubectl exec "$NAME" --container "$1" -- sh -c "$2"; }
 
+# bats test_tags=containerd2
 @test "a pod's containers share a kernel, a loopback, ipc and volumes, after its init container" {
     create_pod 'volumes: [{name: "work", emptyDir: {}}],
         initContainers: [script("init"; "echo prepared >/work/file") | mounts("work")],
@@ -80,6 +81,7 @@ within() { kubectl exec "$NAME" --container "$1" -- sh -c "$2"; }
     [[ $WAY == host ]] || same "$(within idle 'nproc; awk "/MemTotal/ { print int(\$2 / 262144) + 1 }" /proc/meminfo')" 2 2
 }
 
+# bats test_tags=containerd2
 @test "a pod's annotation sizes its VM" {
     only_in_vm
     create_pod 'containers: [script("idle"; "exec sleep 600")]' '"runcell.cpus": "3"'
