@@ -137,6 +137,8 @@ build/test/%: build/obj/test/programs/%.o build/obj/libruncell.a
 	@echo "  LINK  $@"
 	@$(LINK) -static -s -o $@ $^ $(STATIC_LIBRARIES)
 
+build/test/files_lmdb: STATIC_LIBRARIES += -l:liblmdb.a
+
 test-programs: build/test/unit build/test/bench $(patsubst test/programs/%.cpp,build/test/%,$(PROGRAMS))
 
 build/asan/unit build/tsan/unit: build/%/unit: $$(call objects,$(UNIT),$$*) build/%/libruncell.a
