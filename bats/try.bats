@@ -94,15 +94,77 @@ esac
     same "$status" 143
 }
 
+@test "the signals of a terminal reach the whole job, which stops and continues with try" {
+    cat >job <<'END'
+for signal in INT QUIT HUP; do trap "echo $1 $signal" $signal; done
+[ "$1" = inner ] || { sh job inner; exit 7; }
+trap 'echo inner CONT' CONT
+echo ready
+until [ -e /control/end ]; do sleep 0.1 & wait; done 2>&-
+END
+    mkdir ../control
+    hand_over
+    mkfifo ../keys
+    exec 4<>../keys
+    set -m
+    "${KEEPING[@]}" try --mount ../control:/control -- sh job outer <../keys &>../out 3>&- 4>&- &
+    set +m
+    eventually grep -q ready ../out
+    for signal in INT QUIT HUP; do
+        kill "-$signal" -- "-$!"
+        eventually grep -q "inner $signal" ../out
+    done
+
+    kill -TSTP -- "-$!"
+    is_stopped() { [[ $(ps -o state= "$1") == T ]]; }
+    eventually is_stopped $!
+    [[ $WAY != host ]] || eventually is_stopped "$(pgrep --full '^sh job inner' --oldest)"
+    echo "for the shell" >&4
+    same "$(sleep 0.2 && head -1 <&4)" "for the shell"
+    kill -CONT -- "-$!"
+    eventually grep -q "inner CONT" ../out
+    touch ../control/end
+    wait $! || status=$?
+    same "$status" 7
+}
+
+@test "a job may clean up after its shell has died of Ctrl-C, and nohup spares it a hang-up" {
+    only_on host
+    echo 'trap "sleep 0.1; touch cleaned; exit" INT; trap "touch hung-up" HUP; echo ready; sleep 600' >job
+    env --default-signal=INT nohup "${KEEPING[@]}" try -- sh -c 'sh job; :' </dev/null &>../out 3>&- &
+    eventually grep -q ready ../out
+    kill -HUP $!
+    kill -INT $!
+    wait $! || status=$?
+    same "$status $(stage list)" "130 added     cleaned"
+}
+
+@test "a configuration file that cannot be read, or says a thing twice, stops everything" {
+    only_on host
+    needs_root
+    mkdir -p ../etc/runcell
+    with_etc() { unshare --mount sh -c 'mount --bind ../etc /etc && exec "$@"' - "$@" "$PROGRAM" --root "$STATE" list; }
+    ln -s missing ../etc/runcell/config.json
+    run -1 with_etc
+    contains "$output" "/etc/runcell/config.json: no such file"
+    chmod 700 ../etc/runcell
+    run -1 with_etc setpriv --reuid 54321
+    contains "$output" "/etc/runcell/config.json: permission denied"
+    echo '{"network": {"deny": ["a.test"], "Deny": []}}' >../twice.json
+    run -125 keeping --config ../twice.json try true
+    contains "$output" "network.deny: the key is given twice"
+}
+
 @test "mistakes are named, with a shell's statuses" {
     run -127 keeping try no-such-command
     contains "$output" "--mount that"
     run -126 keeping try ./kept
     same "$(recorded .outcome.kind)" failed
-    for words in "--allow http://example.com" "--deny 10.0.0.0/33" "--timeout soon" "--mount missing" "--rootfs missing" "--env UNSET"; do
+    for words in "--allow http://example.com" "--deny 10.0.0.0/33" "--timeout soon" "--mount missing" "--rootfs missing" "--env UNSET" \
+        "--env =value" "--mount $PWD:rw" "--mount ." "--mount src:/" "--mount=kept:/a --mount src:/a"; do
         # shellcheck disable=SC2086 # They are words.
         run -125 keeping try $words true
-        contains "$output" "${words% *}: "
+        contains "$output" "${words%%[ =]*}: "
     done
     nothing_is_left
 }

@@ -5,6 +5,15 @@
 #include "base/path.h"
 
 namespace runcell::cli {
+namespace {
+
+// A file in a closed folder, or behind a broken link, may hold the network policy.
+bool is_surely_absent(const std::string& path) {
+    struct stat status {};
+    return ::lstat(path.c_str(), &status) < 0 && errno == ENOENT;
+}
+
+}  // namespace
 
 void configure_log(const Arguments& globals) {
     const bool json = globals.choice("log-format", {"text", "json"}) == "json";
@@ -18,7 +27,7 @@ void configure_log(const Arguments& globals) {
 runtime::Settings read_settings(const Arguments& globals, std::string_view program) {
     runtime::Settings settings = runtime::default_settings();
     const std::string file = globals.value("config", runtime::default_settings_file);
-    if (globals.given("config") || exists(file)) {
+    if (globals.given("config") || !is_surely_absent(file)) {
         const Json document = Json::load(file);
         within(file, [&] { runtime::apply_settings(settings, Field(document)); });
     }

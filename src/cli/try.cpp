@@ -53,6 +53,7 @@ runtime::Trial read_trial(const Arguments& arguments) {
         trial.root = within("--rootfs", [&] { return real_path(root); });
     for (const std::string& text : arguments.values("mount")) trial.mounts.push_back(parse_mount(text));
     for (const std::string& variable : arguments.values("env")) {
+        if (variable.empty() || variable.starts_with('=')) fail("--env: a variable needs a name");
         const char* value = std::getenv(variable.c_str());
         const bool has_value = variable.find('=') != std::string::npos;
         if (!has_value && value == nullptr) fail("--env: {} is not set here", variable);
@@ -84,6 +85,10 @@ std::string last_line(const Json& document) {
     return line + '\n';
 }
 
+void report(const std::string& line) try { write_all(STDERR_FILENO, line); } catch (const SystemError&) {
+    // Ctrl-C ends the rest of a pipeline too, and a hang-up the terminal. The status still matters.
+}
+
 // Only a program that was started inside a user namespace may join those of its hidden children.
 [[noreturn]] void start_again_as_own_root(char** argv) {
     container::become_own_root();
@@ -102,7 +107,7 @@ int try_it(const Invocation& call) {
     const runtime::Trial trial = read_trial(call.arguments);
     try {
         const auto [status, record] = runtime::run_trial(settings, trial);
-        write_all(STDERR_FILENO, last_line(record));
+        report(last_line(record));
         return status;
     } catch (const std::runtime_error& error) {
         // As in a shell.

@@ -8,7 +8,7 @@
 namespace runcell::container {
 
 // Runs the command in a child. This process stays as pid 1: it closes `starter`, passes signals on, reaps
-// orphans, and exits with the child's status.
+// orphans, and exits with the child's status. The signals of a terminal go to the child's process group.
 [[noreturn]] void run_below_reaper(Channel& starter, const std::function<int()>& run_command);
 
 }  // namespace runcell::container

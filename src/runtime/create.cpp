@@ -287,7 +287,8 @@ int run_container(const Settings& settings, const CreateOptions& options, bool k
     Creator creator(settings, options);
     const bool records_exit = creator.needs_keeper();
     std::optional<Foreground> foreground;
-    Container& container = creator.create([&] { foreground.emplace(creator.take_terminal()); });
+    Container& container =
+        creator.create([&] { foreground.emplace(creator.take_terminal(), options.ends_with_command); });
     const Fd exit_file = executor::open_exit_file(container.folder().fd());
     if (!records_exit) creator.close_exit_file();
     start_or_destroy(creator, container);

@@ -6,6 +6,8 @@
 
 #include <csignal>
 
+#include "base/file.h"
+#include "base/process_status.h"
 #include "base/signals.h"
 #include "container/terminal.h"
 
@@ -19,10 +21,43 @@ Fd find_caller_terminal() {
     return Fd(::open("/dev/tty", O_RDWR | O_CLOEXEC));
 }
 
+bool is_ignored(int signal) {
+    struct sigaction action {};
+    return ::sigaction(signal, nullptr, &action) == 0 && action.sa_handler == SIG_IGN;
+}
+
+// A signal wakes the process, so it has been dealt with once that sleeps again with none pending.
+void await_idleness(const Process& child) {
+    using namespace std::chrono_literals;
+    for (int tries = 0; tries < 1000 && !child.wait_for_exit(2ms); ++tries) {
+        const std::string status = read_file(format("/proc/{}/status", child.pid()));
+        if (status.find("ShdPnd:\t0000000000000000") == std::string::npos) continue;
+        if (read_process_status(child.pid()).value_or(ProcessStatus{}).state == 'S') return;
+    }
+}
+
+// Returns once this process is continued, or at once if it has no shell to do that.
+void stop_until_continued() {
+    sigset_t stop;
+    sigemptyset(&stop);
+    sigaddset(&stop, SIGTSTP);
+    ::raise(SIGTSTP);
+    ::sigprocmask(SIG_UNBLOCK, &stop, nullptr);
+    ::sigprocmask(SIG_BLOCK, &stop, nullptr);
+}
+
+void suspend(const Process& child) {
+    child.signal(SIGTSTP);
+    await_idleness(child);
+    child.signal(SIGSTOP);  // A stand-in would go on reading what is typed for the shell.
+    stop_until_continued();
+    child.signal(SIGCONT);
+}
+
 }  // namespace
 
-Foreground::Foreground(Fd terminal_master)
-    : signals_(catch_all_signals()), master_(std::move(terminal_master)) {
+Foreground::Foreground(Fd terminal_master, bool is_job)
+    : is_job_(is_job), signals_(catch_all_signals()), master_(std::move(terminal_master)) {
     if (!master_) return;
     set_nonblocking(master_);
     container::keep_plain_newlines(master_);
@@ -50,14 +85,7 @@ int Foreground::attend(const Process& child) {
             {connected && input_open_ && input_.empty() ? STDIN_FILENO : -1, POLLIN, 0}};
         check(uninterrupted([&] { return ::poll(events, std::size(events), -1); }), "poll");
         if (events[0].revents != 0) break;
-        if (events[1].revents != 0) {
-            const int signal = next_signal(signals_);
-            if (signal == SIGWINCH && master_) {
-                copy_size();
-            } else if (signal != SIGCHLD) {
-                child.signal(signal);
-            }
-        }
+        if (events[1].revents != 0) pass_on(next_signal(signals_), child);
         if ((events[2].revents & ~POLLOUT) != 0) copy_output();
         if ((events[2].revents & POLLOUT) != 0) write_input();
         if (events[3].revents != 0) read_input();
@@ -66,6 +94,13 @@ int Foreground::attend(const Process& child) {
     for (int reads_left = 256; master_ && reads_left > 0 && copy_output(); --reads_left) {
     }
     return child.reap();
+}
+
+void Foreground::pass_on(int signal, const Process& child) const {
+    if (signal == SIGCHLD || (is_job_ && signal == SIGHUP && is_ignored(signal))) return;
+    if (signal == SIGWINCH && master_) return copy_size();
+    if (signal == SIGTSTP && is_job_ && !master_) return suspend(child);
+    child.signal(signal);
 }
 
 void Foreground::copy_size() const {

@@ -13,7 +13,9 @@ namespace runcell::runtime {
 // Make it before the process starts, so that no signal or early output is missed.
 class Foreground {
 public:
-    explicit Foreground(Fd terminal_master);  // Empty if the process has no terminal.
+    // The descriptor is empty if the process has no terminal. A job is a command below runcell's init: it
+    // stops and continues with this process, and is spared a hang-up under nohup.
+    explicit Foreground(Fd terminal_master, bool is_job = false);
     Foreground(const Foreground&) = delete;
     Foreground& operator=(const Foreground&) = delete;
     ~Foreground();
@@ -21,11 +23,13 @@ public:
     int attend(const Process& child);  // Until it exits. Returns its status.
 
 private:
+    void pass_on(int signal, const Process& child) const;
     void copy_size() const;
     void read_input();
     void write_input();
     bool copy_output();
 
+    bool is_job_;
     Fd signals_;
     Fd master_;
     Fd caller_terminal_;

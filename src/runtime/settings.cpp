@@ -37,7 +37,15 @@ std::string absolute(const Field& field) {
     return path;
 }
 
+// JSON's last would win, and the first may hold a policy.
+void refuse_repeated_keys(const Field& object) {
+    for (const auto& [key, value] : object.members()) {
+        if (&value.json() != &object[key].json()) value.reject("the key is given twice");
+    }
+}
+
 net::Policy parse_policy(const Field& network) {
+    refuse_repeated_keys(network);
     for (const auto& [key, rules] : network.members()) {
         if (!equal_ignoring_case(key, "allow") && !equal_ignoring_case(key, "deny"))
             rules.reject("unknown key; the keys are allow, deny");
@@ -101,6 +109,7 @@ Settings default_settings() {
 }
 
 void apply_settings(Settings& settings, const Field& document) {
+    refuse_repeated_keys(document);
     for (const auto& [key, value] : document.members()) apply_setting(settings, key, value);
 }
 

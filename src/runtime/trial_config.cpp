@@ -52,6 +52,27 @@ Json bind(const TrialMount& mount) {
                          {"options", Json::array({"rbind", "rnosuid", "rnodev", access})}});
 }
 
+// With the current folder, in an order in which none covers another.
+std::vector<TrialMount> binds_of(const Trial& trial, const std::string& folder) {
+    const TrialMount current{folder, folder, TrialMount::Access::staged};
+    std::vector<TrialMount> binds{current};
+    for (const TrialMount& mount : trial.mounts) {
+        if (mount.destination == "/") fail("--mount: {} cannot be the root: use --rootfs", mount.source);
+        const auto rival = std::ranges::find(binds, mount.destination, &TrialMount::destination);
+        if (rival == binds.end()) {
+            binds.push_back(mount);
+        } else if (rival->source != mount.source || rival->access != mount.access) {
+            if (rival != binds.begin()) fail("--mount: {} is given twice, in two ways", mount.destination);
+            fail(
+                "--mount: {} is the current folder, which is always staged: keep its changes with `runcell "
+                "stage apply`, or mount at another path, as in --mount .:/direct:rw",
+                folder);
+        }
+    }
+    std::ranges::sort(binds, {}, &TrialMount::destination);
+    return binds;
+}
+
 }  // namespace
 
 Json trial_config(const Trial& trial, const std::string& folder, const std::vector<std::string>& hidden,
@@ -74,10 +95,7 @@ Json trial_config(const Trial& trial, const std::string& folder, const std::vect
                                    {"source", "tmpfs"},
                                    {"options", Json::array({"nosuid", "nodev", "mode=1777"})}}));
 
-    std::vector<TrialMount> binds = trial.mounts;
-    binds.push_back({folder, folder, TrialMount::Access::staged});
-    std::ranges::stable_sort(binds, {}, &TrialMount::destination);  // So that none covers another.
-    for (const TrialMount& mount : binds) {
+    for (const TrialMount& mount : binds_of(trial, folder)) {
         const auto holds_it = [&](const std::string& own) { return is_within(mount.source, own); };
         if (std::ranges::any_of(hidden, holds_it))
             fail("--mount: {} is one of runcell's own folders, which are never exported", mount.source);
