@@ -222,6 +222,64 @@ describe_namespace() {
     contains "$output" "vpn0 is not Ethernet"
 }
 
+@test "rules that a VM would skip are refused at create and at start" {
+    only_in_vm
+    workload 'echo it ran'
+    create_with_namespace
+    inside iptables-nft -A OUTPUT -p tcp -j DROP
+    run -1 runcell start "$ID"
+    contains "$output" "packets would skip, in nftables' chain \"ip filter OUTPUT\""
+    runcell delete --force "$ID"
+
+    use_finished_namespace
+    inside iptables-legacy -t nat -A OUTPUT -p tcp -j REDIRECT --to-ports 15001
+    run -1 runcell run "$ID"
+    contains "$output" "iptables-legacy's chain OUTPUT in table nat"
+    nothing_is_left
+}
+
+@test "rules that come while the container runs are not bypassed" {
+    use_finished_namespace
+    serve outside tcp::::7
+    workload 'sleep 600'
+    runcell --log log run --detach "$ID" </dev/null &>"$ID.out"
+    is_wired() { inside ip link show runcell0 &>/dev/null; }
+    if [[ $WAY != host ]]; then
+        for program in iptables-nft iptables-legacy; do
+            inside "$program" -A OUTPUT -p tcp --dport 7 -j DROP
+            eventually no_longer is_wired
+            inside "$program" -F OUTPUT
+            eventually is_wired
+        done
+        contains "$(<log)" "packets would skip"
+    fi
+
+    # Those on the device itself hold.
+    inside nft 'table netdev guard {
+        chain in { type filter hook ingress device eth0 priority 100; tcp sport 7 counter; }
+        chain out { type filter hook egress device eth0 priority 0; tcp dport 7 counter; }; }'
+    eventually within netcheck call tcp:192.0.2.1:7
+    same "$(inside nft list table netdev guard | grep -c 'packets [1-9]')" 2
+}
+
+@test "a VM outlasts a time in which its processes have no descriptor left" {
+    only_in_vm
+    workload 'exec netcheck serve tcp:127.0.0.1:8080'
+    create_with_namespace
+    runcell start "$ID"
+    eventually listens 8080
+    monitor=$(pgrep --exact runcell-monitor)
+    limit=$(prlimit --pid "$monitor" --nofile --output SOFT --noheadings)
+    prlimit --pid "$monitor" --nofile=3:
+    runcell exec "$ID" true 3>&- &
+    run ! inside "$NETCHECK" call tcp:127.0.0.1:8080
+    has_caller() { ss --no-header --unix --listening | grep -qE 'LISTEN +[1-9].*monitor'; }
+    eventually has_caller
+    prlimit --pid "$monitor" "--nofile=${limit// /}:"
+    wait $!
+    same "$(inside "$NETCHECK" call tcp:127.0.0.1:8080)" "from 127.0.0.1"
+}
+
 @test "the host's network, by omission or by path, is used and never changed" {
     NAMESPACE=/proc/$$/ns/net
     plug_in

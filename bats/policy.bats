@@ -15,7 +15,7 @@ setup_file() {
     mkdir "$FIXTURES/site"
     echo served >"$FIXTURES/site/index.html"
     head -c 4M /dev/urandom >"$FIXTURES/site/large"
-    for port in 8080 8081; do
+    for port in 8080 8081 '[::1]:8082'; do
         busybox httpd -f -p "$port" -h "$FIXTURES/site" 3>&- &
         echo $! >>"$FIXTURES/servers"
     done
@@ -72,6 +72,17 @@ attempt_with_busybox() { attempt --rootfs ../rootfs "$@"; }
 @test "a private range, or a port of the host's loopback, opens when it is named" {
     run -0 attempt_with_busybox --allow 10.0.0.0/8 --allow 127.0.0.1:8081 "$(probe 10.1.2.3:8080 host.internal:808{1,0})"
     same "$output" "10.1.2.3:8080 served" "host.internal:8081 served" "host.internal:8080 refused"
+}
+
+@test "localhost:PORT is that port of the host's at the same address, and host.internal:PORT is it under that name" {
+    run -0 attempt_with_busybox --allow localhost:8081 --allow localhost:8082 --allow host.internal:8080 \
+        "$(probe {localhost,127.0.0.1,'[::1]'}:8081 127.0.0.1:8082 {localhost,host.internal}:8080)
+        wget -q -O- http://localhost:8081/large | sha256sum"
+    same "$output" {localhost,127.0.0.1,'[::1]'}":8081 served" "127.0.0.1:8082 served" "localhost:8080 refused" \
+        "host.internal:8080 served" "$(sha256sum <"$FIXTURES/site/large")"
+    run -125 keeping try --allow localhost true
+    contains "$output" "give a port"
+    nothing_is_left
 }
 
 @test "the configuration file's policy holds in a namespace that an engine made, where callers are still answered" {

@@ -27,6 +27,7 @@ void Network::start_afresh() {
     line_.detach();
     switchboard_.hang_up();
     resolvers_.clear();
+    host_ports_.clear();
     if (const std::string failure = links_.apply({}); !failure.empty()) fail("network: {}", failure);
     configured_ = true;
     awaits_mirror_ = listeners_changed_ = false;
@@ -52,41 +53,50 @@ void Network::configure(const protocol::Configure& order) {
     try {
         if (!std::exchange(configured_, true)) refresh(order.seed, order.wall_time_ns);
         outcome.failure = links_.apply(order.state);
-        serve_resolvers(order.state.resolvers);
+        stand_in_for(order.state.servers);
     } catch (const std::exception& error) {
         outcome.failure = error.what();
     }
     line_.send(NetworkReport(outcome));
 }
 
-void Network::serve_resolvers(const std::vector<net::Endpoint>& addresses) {
-    std::erase_if(resolvers_,
-                  [&](const auto& entry) { return std::ranges::count(addresses, entry.first) == 0; });
+void Network::stand_in_for(const std::vector<net::Endpoint>& addresses) {
+    const auto is_gone = [&](const auto& entry) { return std::ranges::count(addresses, entry.first) == 0; };
+    std::erase_if(resolvers_, is_gone);
+    std::erase_if(host_ports_, is_gone);
     for (const net::Endpoint& address : addresses) {
         const auto on_query = [this](const protocol::Datagram& query) {
             if (!line_.congested()) line_.send(NetworkReport(query));
         };
         const auto on_client = [this, address](Fd client) {
             if (const auto ticket = switchboard_.hold(std::move(client)))
-                line_.send(NetworkReport(protocol::DialResolver{*ticket, address}));
+                line_.send(NetworkReport(protocol::DialServer{*ticket, address}));
         };
-        resolvers_.try_emplace(address, loop_, address, on_query, on_client);
+        if (address.port == protocol::dns_port) {
+            resolvers_.try_emplace(address, loop_, switchboard_.acceptor(), address, on_query, on_client);
+        } else if (!host_ports_.contains(address)) {
+            HostPort port{net::open_server(SOCK_STREAM, address)};
+            port.watch = switchboard_.acceptor().watch(port.listener, SOCK_NONBLOCK, on_client);
+            host_ports_.emplace(address, std::move(port));
+        }
     }
 }
 
 // One report at a time, however fast a workload opens and closes its ports.
-void Network::report_listeners() {
+void Network::report_listeners() try {
     const bool first_change = !std::exchange(listeners_changed_, true);
     if (!line_.attached() && first_change) call_host(protocol::call_port);
     if (!line_.attached() || awaits_mirror_) return;
-    listeners_changed_ = false;
 
     std::vector<net::Endpoint> endpoints = listening_endpoints();
+    listeners_changed_ = false;
     for (const auto& [address, resolver] : resolvers_) std::erase(endpoints, resolver.listener());
     // One more than the host takes, so that it can tell and warn.
     endpoints.resize(std::min(endpoints.size(), protocol::listener_limit + 1));
     awaits_mirror_ = true;
     line_.send(NetworkReport(protocol::Listening{std::move(endpoints)}));
+} catch (const SystemError&) {
+    listeners_changed_ = false;  // After a shortage, the next change reports them all.
 }
 
 void Network::connect_inbound(const net::Endpoint& target, Fd connection) {

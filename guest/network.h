@@ -19,9 +19,14 @@ public:
     void start_afresh();  // In a clone, which has a new host. Only the workload's sockets stay.
 
 private:
+    struct HostPort {
+        Fd listener;
+        Acceptor::Watch watch;
+    };
+
     void obey(std::string_view order);
     void configure(const protocol::Configure& order);
-    void serve_resolvers(const std::vector<net::Endpoint>& addresses);
+    void stand_in_for(const std::vector<net::Endpoint>& addresses);
     void report_listeners();
     void connect_inbound(const net::Endpoint& target, Fd connection);
 
@@ -31,6 +36,7 @@ private:
     net::Line line_;
     ListenerWatch listener_watch_;
     std::map<net::Endpoint, Resolver> resolvers_;
+    std::map<net::Endpoint, HostPort> host_ports_;
     bool configured_ = false;
     bool listeners_changed_ = false;
     bool awaits_mirror_ = false;

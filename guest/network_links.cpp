@@ -43,7 +43,8 @@ std::string_view describe(const NetworkEntry& entry) {
     case RTM_NEWADDR:
         return "add an address";
     case RTM_NEWROUTE:
-        return "add a route";
+        return entry.link == NetworkEntry::several_links ? "add a route with several next hops"
+                                                         : "add a route";
     case RTM_NEWRULE:
         return "add a routing rule";
     default:
@@ -92,12 +93,22 @@ void Links::update(Copy& copy, const Link& link) const {
     copy.original = link;
 }
 
+int Links::index_of(int link) const {
+    if (link == 0 || link == net::loopback_index) return link;
+    const auto copy = copies_.find(link);
+    if (copy == copies_.end()) throw SystemError(ENODEV, "find the interface of an address or route");
+    return copy->second.index;
+}
+
 void Links::send(const NetworkEntry& entry, bool adding) const {
-    const auto copy = copies_.find(entry.link);
-    if (copy == copies_.end() && entry.link != 0 && entry.link != net::loopback_index)
-        throw SystemError(ENODEV, describe(entry));
-    Request request = net::request_for(entry, copy == copies_.end() ? entry.link : copy->second.index,
-                                       std::string(describe(entry)));
+    const bool has_hops = entry.link == NetworkEntry::several_links;
+    Request request =
+        net::request_for(entry, has_hops ? 0 : index_of(entry.link), std::string(describe(entry)));
+    if (has_hops) {
+        const std::string_view hops = Attributes(entry.body, sizeof(rtmsg))[RTA_MULTIPATH];
+        request.body.replace(hops.data() - entry.body.data(), hops.size(),
+                             net::translate_hops(hops, [this](int link) { return index_of(link); }));
+    }
     if (!adding) {
         ++request.type;  // Each RTM_DEL follows its RTM_NEW.
         request.flags = 0;
@@ -145,6 +156,7 @@ std::string Links::apply(const protocol::NetworkState& state) {
             update(copy, link);
         });
     }
+    if (!disturbed.empty()) disturbed.insert(NetworkEntry::several_links);
     for (const NetworkEntry& entry : state.entries) {
         attempt("in the guest", [&] {
             if (disturbed.contains(entry.link) || std::ranges::count(old, entry) == 0) send(entry, true);

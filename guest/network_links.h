@@ -28,6 +28,7 @@ private:
     int trunk();
     Copy create(const protocol::Link& link);
     void update(Copy& copy, const protocol::Link& link) const;
+    int index_of(int link) const;
     void send(const protocol::NetworkEntry& entry, bool adding) const;
 
     net::netlink::Socket outer_;  // In the namespace that has the device.

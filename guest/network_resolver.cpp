@@ -11,7 +11,7 @@
 
 namespace runcell::guest {
 
-Resolver::Resolver(EventLoop& loop, const net::Endpoint& address,
+Resolver::Resolver(EventLoop& loop, Acceptor& acceptor, const net::Endpoint& address,
                    std::function<void(const protocol::Datagram&)> on_query,
                    std::function<void(Fd client)> on_client)
     : address_(address),
@@ -27,9 +27,7 @@ Resolver::Resolver(EventLoop& loop, const net::Endpoint& address,
         if (count < 0 || static_cast<std::size_t>(count) > sizeof buffer) return;
         on_query({address_, client.endpoint(), std::string(buffer, count)});
     });
-    tcp_watch_ = loop.watch(tcp_, EPOLLIN, [this, on_client = std::move(on_client)](std::uint32_t) {
-        on_client(net::accept_if_any(tcp_));
-    });
+    tcp_watch_ = acceptor.watch(tcp_, SOCK_NONBLOCK, std::move(on_client));
 }
 
 void Resolver::answer(const protocol::Datagram& answer) const {

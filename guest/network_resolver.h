@@ -2,7 +2,7 @@
 
 #include <functional>
 
-#include "base/event_loop.h"
+#include "base/acceptor.h"
 #include "net/endpoint.h"
 #include "net/netlink.h"
 
@@ -12,7 +12,7 @@ namespace runcell::guest {
 // other ports, and rules that translate them, so that a workload can still be a DNS server itself.
 class Resolver {
 public:
-    Resolver(EventLoop& loop, const net::Endpoint& address,
+    Resolver(EventLoop& loop, Acceptor& acceptor, const net::Endpoint& address,
              std::function<void(const protocol::Datagram&)> on_query,
              std::function<void(Fd client)> on_client);
 
@@ -25,7 +25,8 @@ private:
     net::Endpoint address_;
     Fd udp_, tcp_;
     net::netlink::Socket rules_owner_;
-    EventLoop::Watch udp_watch_, tcp_watch_;
+    EventLoop::Watch udp_watch_;
+    Acceptor::Watch tcp_watch_;
 };
 
 }  // namespace runcell::guest

@@ -10,7 +10,7 @@ using protocol::Greeting;
 
 Switchboard::Switchboard(EventLoop& loop)
     : loop_(loop), listener_(listen_for_host(protocol::switchboard_port)) {
-    listener_watch_ = loop.watch(listener_, EPOLLIN, [this](std::uint32_t) { accept(); });
+    listener_watch_ = acceptor_.watch(listener_, 0, [this](Fd connection) { take(std::move(connection)); });
 }
 
 void Switchboard::hang_up() {
@@ -20,27 +20,19 @@ void Switchboard::hang_up() {
 }
 
 std::optional<protocol::Ticket> Switchboard::hold(Fd client) {
-    if (!client || held_.size() >= protocol::ticket_limit) return std::nullopt;
+    if (held_.size() >= protocol::ticket_limit) return std::nullopt;
     held_[++last_ticket_] = std::move(client);
     return last_ticket_;
 }
 
-void Switchboard::join(Fd one, Fd other) {
-    const auto joined = joined_.emplace(joined_.end());
-    const auto end_if_done = [this, joined] {
-        const auto done = [](const std::optional<Relay>& relay) { return !relay || relay->done(); };
-        if (done(joined->forth) && done(joined->back)) joined_.erase(joined);
-    };
-    joined->forth.emplace(loop_, duplicate(one.get()), duplicate(other.get()), end_if_done);
-    joined->back.emplace(loop_, std::move(other), std::move(one), end_if_done);
-}
-
-void Switchboard::accept() {
-    Fd connection = accept_host(listener_);
-    if (!connection) return;
-    const auto caller = callers_.insert(callers_.end(), {std::move(connection)});
+void Switchboard::take(Fd connection) {
+    if (!is_from_host(connection)) return;
+    std::list<Caller> fresh(1);  // Kept only once it is watched.
+    const auto caller = fresh.begin();
+    caller->connection = std::move(connection);
     caller->watch =
         loop_.watch(caller->connection, EPOLLIN, [this, caller](std::uint32_t) { read_greeting(caller); });
+    callers_.splice(callers_.end(), fresh);
 }
 
 void Switchboard::read_greeting(std::list<Caller>::iterator caller) {
@@ -50,7 +42,11 @@ void Switchboard::read_greeting(std::list<Caller>::iterator caller) {
     if (count < 0 && errno == EAGAIN) return;
     if (count > 0 && caller->greeting.append(buffer, count).size() < sizeof buffer) return;
     caller->watch = {};
-    if (count > 0) route(decode<Greeting>(caller->greeting), std::move(caller->connection));
+    try {
+        if (count > 0) route(decode<Greeting>(caller->greeting), std::move(caller->connection));
+    } catch (const SystemError&) {
+        // A shortage costs this stream, and not the machine.
+    }
     callers_.erase(caller);
 }
 

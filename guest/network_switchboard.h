@@ -5,7 +5,8 @@
 #include <map>
 #include <optional>
 
-#include "guest/relay.h"
+#include "base/acceptor.h"
+#include "base/relay.h"
 #include "protocol/network.h"
 
 namespace runcell::guest {
@@ -17,6 +18,8 @@ public:
 
     explicit Switchboard(EventLoop& loop);
 
+    Acceptor& acceptor() { return acceptor_; }  // It serves all of the init's listeners.
+
     Taker on_network_line;
     std::function<void(const protocol::Endpoint& target, Fd connection)> on_inbound;
     void expect_socket_line(protocol::Ticket ticket, Taker take) { socket_lines_[ticket] = std::move(take); }
@@ -26,7 +29,7 @@ public:
     std::optional<protocol::Ticket> hold(Fd client);
     void refuse(protocol::Ticket ticket) { held_.erase(ticket); }
 
-    void join(Fd one, Fd other);
+    void join(Fd one, Fd other) { joined_.join(std::move(one), std::move(other)); }
 
     void hang_up();  // Drops every stream, and every client that waits for one.
 
@@ -36,22 +39,20 @@ private:
         EventLoop::Watch watch;
         std::string greeting;
     };
-    struct Joined {
-        std::optional<Relay> forth, back;
-    };
 
-    void accept();
+    void take(Fd connection);
     void read_greeting(std::list<Caller>::iterator caller);
     void route(const protocol::Greeting& greeting, Fd connection);
 
     EventLoop& loop_;
+    Acceptor acceptor_{loop_};
     Fd listener_;
-    EventLoop::Watch listener_watch_;
+    Acceptor::Watch listener_watch_;
     std::list<Caller> callers_;
     std::map<protocol::Ticket, Taker> socket_lines_;
     std::map<protocol::Ticket, Fd> held_;
     protocol::Ticket last_ticket_ = 0;
-    std::list<Joined> joined_;
+    RelayedPairs joined_{loop_};
 };
 
 }  // namespace runcell::guest

@@ -7,7 +7,6 @@
 #include "base/socket.h"
 #include "container/root.h"
 #include "guest/shared_mounts.h"
-#include "net/endpoint.h"
 
 namespace runcell::guest {
 
@@ -34,9 +33,8 @@ SocketRelay::SocketRelay(EventLoop& loop, Switchboard& switchboard, const protoc
         check(::fchownat(folder.get(), name.c_str(), original.st_uid, original.st_gid, 0), "chown",
               destination);
         check(::fchmodat(folder.get(), name.c_str(), original.st_mode & 07777, 0), "chmod", destination);
-        listener.watch = loop.watch(listener.socket, EPOLLIN, [this, index, &listener](std::uint32_t) {
-            dial(index, net::accept_if_any(listener.socket));
-        });
+        listener.watch = switchboard.acceptor().watch(
+            listener.socket, SOCK_NONBLOCK, [this, index](Fd client) { dial(index, std::move(client)); });
         redirect_bind(spec, destination, folder_, name);
     }
     await_new_line(sockets.line);

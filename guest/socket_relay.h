@@ -25,7 +25,7 @@ public:
 private:
     struct Listener {
         Fd socket;
-        EventLoop::Watch watch;
+        Acceptor::Watch watch;
     };
 
     void dial(std::uint32_t index, Fd client);

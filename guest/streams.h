@@ -4,7 +4,7 @@
 #include <functional>
 #include <vector>
 
-#include "guest/relay.h"
+#include "base/relay.h"
 #include "protocol/messages.h"
 
 namespace runcell::guest {

@@ -4,6 +4,7 @@
 // After sys/socket.h, which it needs.
 #include <linux/vm_sockets.h>
 
+#include "base/acceptor.h"
 #include "base/error.h"
 
 namespace runcell::guest {
@@ -23,11 +24,16 @@ Fd listen_for_host(std::uint32_t port) {
     return listener;
 }
 
-Fd accept_host(const Fd& listener) {
+bool is_from_host(const Fd& connection) {
     sockaddr_vm peer{};
     socklen_t size = sizeof peer;
-    Fd connection(::accept4(listener.get(), reinterpret_cast<sockaddr*>(&peer), &size, SOCK_CLOEXEC));
-    return peer.svm_cid == VMADDR_CID_HOST ? std::move(connection) : Fd();
+    return ::getpeername(connection.get(), reinterpret_cast<sockaddr*>(&peer), &size) == 0 &&
+           peer.svm_cid == VMADDR_CID_HOST;
+}
+
+Fd accept_host(const Fd& listener) {
+    Fd connection = accept_or_pause(listener);
+    return is_from_host(connection) ? std::move(connection) : Fd();
 }
 
 void call_host(std::uint32_t port) {

@@ -9,8 +9,9 @@ namespace runcell::guest {
 
 Fd listen_for_host(std::uint32_t port);
 
-// Empty unless it is the host's. A kernel with vsock loopback would otherwise let a workload give orders.
-Fd accept_host(const Fd& listener);
+// A kernel with vsock loopback would otherwise let a workload give orders.
+bool is_from_host(const Fd& connection);
+Fd accept_host(const Fd& listener);  // As accept_or_pause, and empty unless it is the host's.
 
 // The attempt is the message: the host refuses it at once.
 void call_host(std::uint32_t port);

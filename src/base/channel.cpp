@@ -57,6 +57,7 @@ std::optional<std::string> Channel::receive_frame(Timeout timeout) {
 
 Fd Channel::take_fd() {
     if (fds_.empty()) fail("a message came without its descriptor");
+    if (!fds_.front()) throw SystemError(EMFILE, "receive descriptors");
     Fd first = std::move(fds_.front());
     fds_.erase(fds_.begin());
     return first;

@@ -98,7 +98,8 @@ std::size_t receive_some(const Fd& socket, std::span<char> buffer, std::vector<F
             fds.emplace_back(fd);
         }
     }
-    if ((message.msg_flags & MSG_CTRUNC) != 0) throw SystemError(EMFILE, "receive descriptors");
+    // An empty one stands for those that found no room. The bytes have come, and the stream stays in step.
+    if ((message.msg_flags & MSG_CTRUNC) != 0) fds.emplace_back();
     return count;
 }
 

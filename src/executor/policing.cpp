@@ -2,6 +2,7 @@
 
 #include "base/background.h"
 #include "base/file.h"
+#include "net/localhost.h"
 
 namespace runcell::executor {
 namespace {
@@ -11,7 +12,8 @@ constexpr const char* refusals_file = "refused";
 
 }  // namespace
 
-net::GatePlan prepare_gate(const Subject& subject, const Creation& creation) {
+net::GatePlan prepare_gate(const Subject& subject, const Creation& creation, bool host_network) {
+    within("the network policy", [&] { net::check_loopback_rules(*creation.policy, host_network); });
     replace_file(policy_file, creation.policy->to_json().dump(), subject.folder);
     Child resolver = spawn({}, [](Channel& gate) {
         go_into_background("runcell-names", {gate.socket().get()});

@@ -7,7 +7,7 @@
 namespace runcell::executor {
 
 // Starts the process that looks names up, and leaves the policy and the refusals in the state folder.
-net::GatePlan prepare_gate(const Subject& subject, const Creation& creation);
+net::GatePlan prepare_gate(const Subject& subject, const Creation& creation, bool host_network);
 
 Json policy_in_force(const Fd& state_folder);  // Null if there is none.
 Json read_refusals(const Fd& state_folder);

@@ -78,7 +78,8 @@ std::vector<Steps> control_replies() {
 Table rules(const std::string& name, const protocol::Link& link, const std::string& tap, int tap_index) {
     Table table(NFPROTO_NETDEV, name, "Linux 5.16");
     table.add_chain("from_guest", Hook{NF_NETDEV_INGRESS, 0, tap}, "CONFIG_NF_TABLES_NETDEV");
-    table.add_chain("to_guest", Hook{NF_NETDEV_INGRESS, 0, link.name});
+    // Last, so that the namespace's own ingress chains see the guest's frames.
+    table.add_chain("to_guest", Hook{NF_NETDEV_INGRESS, INT32_MAX, link.name});
     table.add_chain("learn", Hook{NF_NETDEV_EGRESS, 10, link.name}, "Linux 5.16 and CONFIG_NETFILTER_EGRESS");
     table.add_chain("both");
     table.add_rule("both", copy_to(tap_index) + accept(), "CONFIG_NFT_DUP_NETDEV");

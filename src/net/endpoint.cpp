@@ -98,10 +98,6 @@ Fd open_client(int type, const Endpoint& endpoint) {
     return socket;
 }
 
-Fd accept_if_any(const Fd& listener) {
-    return Fd(::accept4(listener.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC));
-}
-
 Endpoint local_endpoint(const Fd& socket) {
     SocketAddress address;
     check(::getsockname(socket.get(), address.get(), &address.size), "read a socket's address");

@@ -32,7 +32,6 @@ bool is_loopback(const Endpoint& endpoint);
 Fd open_server(int type, const Endpoint& endpoint);
 Fd open_client(int type, const Endpoint& endpoint);
 
-Fd accept_if_any(const Fd& listener);  // Empty if the caller has gone, or no descriptor is left.
 Endpoint local_endpoint(const Fd& socket);
 
 }  // namespace runcell::net

@@ -7,13 +7,13 @@
 #include <algorithm>
 
 #include "base/text.h"
+#include "protocol/network.h"
 
 namespace runcell::net {
 namespace {
 
 using Outcome = Question::Outcome;
 
-constexpr std::uint16_t dns_port = 53;
 constexpr std::size_t pending_limit = 64, named_limit = 1 << 16, caller_limit = 1 << 15;
 constexpr Address host_loopback{0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0xff, 0xff, 127, 0, 0, 1};
 
@@ -64,7 +64,7 @@ bool Gate::lets_out(std::string_view bytes, const Reply& reply) {
     const std::optional<Packet> packet = Packet::parse(bytes);
     if (!packet) return false;
     const std::uint16_t port = packet->destination_port;
-    if (packet->protocol == IPPROTO_UDP && port == dns_port) {
+    if (packet->protocol == IPPROTO_UDP && port == protocol::dns_port) {
         Packet asker = *packet;
         asker.transport = {};
         resolve(packet->transport.substr(8),

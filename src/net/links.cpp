@@ -35,6 +35,21 @@ netlink::Request request_for(const protocol::NetworkEntry& entry, int index, std
     return request;
 }
 
+std::string translate_hops(std::string_view hops, const std::function<int(int index)>& translate) {
+    std::string translated;
+    while (!hops.empty()) {
+        auto hop = front<rtnexthop>(hops);
+        if (hop.rtnh_len < sizeof hop || hop.rtnh_len > hops.size()) fail("a route's next hop is cut short");
+        const std::string_view attributes = hops.substr(sizeof hop, hop.rtnh_len - sizeof hop);
+        hops.remove_prefix(hop.rtnh_len);
+        if ((hop.rtnh_flags & RTNH_F_DEAD) != 0) continue;
+        hop.rtnh_flags &= RTNH_F_ONLINK;  // The others report its state.
+        hop.rtnh_ifindex = translate(hop.rtnh_ifindex);
+        translated.append(bytes_of(hop)).append(attributes);
+    }
+    return translated;
+}
+
 void forbid_own_addresses(const Socket& routes, int index) try {
     const std::string mode =
         attribute(IFLA_INET6_ADDR_GEN_MODE, bytes_of(std::uint8_t{IN6_ADDR_GEN_MODE_NONE}));

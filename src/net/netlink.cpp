@@ -79,6 +79,13 @@ std::string Attributes::text(std::uint16_t type) const {
     return std::string(payload.substr(0, payload.find('\0')));
 }
 
+std::vector<std::string_view> Attributes::all() const {
+    std::vector<std::string_view> payloads;
+    payloads.reserve(items_.size());
+    for (const auto& [type, payload] : items_) payloads.push_back(payload);
+    return payloads;
+}
+
 std::string Attributes::only(std::initializer_list<std::uint16_t> types) const {
     std::string kept;
     for (const auto& [type, payload] : items_) {

@@ -41,6 +41,8 @@ public:
     std::uint32_t number(std::uint16_t type) const { return front<std::uint32_t>((*this)[type]); }
     std::string text(std::uint16_t type) const;
 
+    std::vector<std::string_view> all() const;  // The payloads of a list.
+
     std::string only(std::initializer_list<std::uint16_t> types) const;  // Encoded again.
 
 private:

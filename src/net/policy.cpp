@@ -103,6 +103,8 @@ Rule Rule::parse(const std::string& text) {
         rule.range = parse_range(host);
         if (rule.range) return rule;
         if (host.ends_with('.')) host.pop_back();
+        if (host == "localhost" || host == "host.internal") rule.range = parse_range("127.0.0.1");
+        if (host == "host.internal") return rule;  // Only the gate knows that name.
         const bool suffix = host.starts_with("*.");
         if (!is_host_name(host.substr(suffix ? 2 : 0)) ||
             host.find_first_not_of("0123456789.") == std::string::npos)

@@ -18,11 +18,9 @@ std::vector<std::string> PortMirror::mirror(const std::vector<Endpoint>& endpoin
     for (const Endpoint& endpoint : wanted) {
         if (listeners_.contains(endpoint)) continue;
         try {
-            Listener& listener =
-                listeners_.emplace(endpoint, Listener{open_server(SOCK_STREAM, endpoint)}).first->second;
-            listener.watch = loop_.watch(listener.socket, EPOLLIN, [this, &listener](std::uint32_t) {
-                if (Fd connection = accept_if_any(listener.socket)) on_connection_(std::move(connection));
-            });
+            Listener listener{open_server(SOCK_STREAM, endpoint)};
+            listener.watch = acceptor_.watch(listener.socket, SOCK_NONBLOCK, on_connection_);
+            listeners_.emplace(endpoint, std::move(listener));
         } catch (const SystemError& error) {
             failures.emplace_back(error.what());
         }

@@ -4,7 +4,7 @@
 #include <map>
 #include <vector>
 
-#include "base/event_loop.h"
+#include "base/acceptor.h"
 #include "net/endpoint.h"
 
 namespace runcell::net {
@@ -15,7 +15,7 @@ public:
     using OnConnection = std::function<void(Fd connection)>;
 
     PortMirror(EventLoop& loop, OnConnection on_connection)
-        : loop_(loop), on_connection_(std::move(on_connection)) {}
+        : acceptor_(loop), on_connection_(std::move(on_connection)) {}
 
     // Returns why each that could not be opened was not. They are tried again next time.
     std::vector<std::string> mirror(const std::vector<Endpoint>& endpoints);
@@ -23,10 +23,10 @@ public:
 private:
     struct Listener {
         Fd socket;
-        EventLoop::Watch watch;
+        Acceptor::Watch watch;
     };
 
-    EventLoop& loop_;
+    Acceptor acceptor_;
     OnConnection on_connection_;
     std::map<Endpoint, Listener> listeners_;
 };

@@ -10,21 +10,15 @@
 
 #include "base/file.h"
 #include "base/text.h"
-#include "net/endpoint.h"
 #include "net/links.h"
+#include "net/policy.h"
 
 namespace runcell::net {
 namespace {
 
 using namespace netlink;
+using protocol::dns_port;
 using protocol::NetworkEntry;
-
-constexpr std::uint16_t dns_port = 53;
-
-std::string read_again(const Fd& file) {
-    check(::lseek(file.get(), 0, SEEK_SET), "rewind a table of sockets");
-    return read_to_end(file.get());
-}
 
 bool is_ip(unsigned family) {
     return family == AF_INET || family == AF_INET6;
@@ -42,6 +36,21 @@ bool comes_with_loopback(const std::string& address) {
            (value == bytes_of(htonl(INADDR_LOOPBACK)) || value == bytes_of(in6addr_loopback));
 }
 
+// The guest's kernel makes the same for itself.
+bool comes_with_address(const std::string& route) {
+    const auto header = front<rtmsg>(route);
+    return header.rtm_protocol == RTPROT_KERNEL &&
+           Attributes(route, sizeof header).only({RTA_GATEWAY, RTA_VIA, RTA_MULTIPATH}).empty();
+}
+
+bool is_copied(int link, const Survey& found) {
+    return link <= loopback_index || std::ranges::count(found.state.links, link, &protocol::Link::index) > 0;
+}
+
+std::string address_text(std::string_view bytes) {
+    return to_string(address_from(bytes));
+}
+
 void read_links(const Socket& routes, const std::set<int>& ignored, Survey& found) {
     for (const std::string& link : dump_links(routes)) {
         const auto header = front<ifinfomsg>(link);
@@ -52,7 +61,9 @@ void read_links(const Socket& routes, const std::set<int>& ignored, Survey& foun
             continue;
         const bool up = (header.ifi_flags & IFF_UP) != 0;
         if (header.ifi_type != ARPHRD_ETHER) {
-            if (up) found.unsupported.push_back(attributes.text(IFLA_IFNAME));
+            if (up)
+                found.unsupported.push_back(format("{} is not Ethernet, and only that can be given to a VM",
+                                                   attributes.text(IFLA_IFNAME)));
             continue;
         }
         found.state.links.push_back({.index = header.ifi_index,
@@ -84,24 +95,46 @@ struct Routes {
     std::vector<Subnet> subnets;
 };
 
-Routes read_routes(const Socket& routes) {
+// Whether it does more to a packet than choose a neighbour for it.
+bool encapsulates(const Attributes& route) {
+    bool found = !route[RTA_ENCAP].empty();
+    for (std::string_view hops = route[RTA_MULTIPATH]; hops.size() >= sizeof(rtnexthop);) {
+        const std::string_view hop =
+            hops.substr(0, std::max<std::size_t>(front<rtnexthop>(hops).rtnh_len, sizeof(rtnexthop)));
+        found |= !Attributes(hop, sizeof(rtnexthop))[RTA_ENCAP].empty();
+        hops.remove_prefix(hop.size());
+    }
+    return found;
+}
+
+Routes read_routes(const Socket& routes, Survey& survey) {
     Routes found;
     for (const std::string& route : routes.dump(RTM_GETROUTE, bytes_of(rtmsg{}))) {
         auto header = front<rtmsg>(route);
         if (!is_ip(header.rtm_family) || (header.rtm_flags & RTM_F_CLONED) != 0) continue;
         const Attributes attributes(route, sizeof header);
         auto link = static_cast<int>(attributes.number(RTA_OIF));
-        if (header.rtm_protocol == RTPROT_KERNEL) {
+        if (comes_with_address(route)) {
             if (header.rtm_type == RTN_UNICAST)
                 found.subnets.push_back({link, header.rtm_dst_len, std::string(attributes[RTA_DST])});
             continue;
         }
+        bool reachable = is_copied(link, survey);
         std::string gateway = attributes.only({RTA_GATEWAY, RTA_VIA});
         if (const std::string_view hops = attributes[RTA_MULTIPATH]; !hops.empty()) {
-            const auto first = front<rtnexthop>(hops);
-            link = first.rtnh_ifindex;
-            header.rtm_flags = first.rtnh_flags;
-            gateway = Attributes(hops.substr(0, first.rtnh_len), sizeof first).only({RTA_GATEWAY, RTA_VIA});
+            link = NetworkEntry::several_links;
+            gateway = attribute(RTA_MULTIPATH, translate_hops(hops, [&](int index) {
+                                    reachable &= is_copied(index, survey);
+                                    return index;
+                                }));
+        }
+        if (!reachable || encapsulates(attributes)) {
+            const std::string_view prefix = attributes[RTA_DST];
+            survey.unsupported.push_back(
+                format("the route to {} {}, and cannot be given to a VM",
+                       prefix.empty() ? "default" : format("{}/{}", address_text(prefix), header.rtm_dst_len),
+                       reachable ? "encapsulates packets" : "leaves by an interface that the guest lacks"));
+            continue;
         }
         header.rtm_flags &= RTNH_F_ONLINK;  // The others report its state.
         const std::string rest =
@@ -146,6 +179,15 @@ void read_neighbours(const Socket& routes, std::vector<NetworkEntry>& entries) {
     }
 }
 
+// The guest gets the requests that the namespace would have answered.
+void note_proxied_neighbours(const Socket& routes, Survey& found) {
+    for (const std::string& proxied : routes.dump(RTM_GETNEIGH, bytes_of(ndmsg{.ndm_flags = NTF_PROXY}))) {
+        if (!is_ip(front<ndmsg>(proxied).ndm_family)) continue;
+        found.unsupported.push_back(format("the proxy entry for the neighbour {} cannot be given to a VM",
+                                           address_text(Attributes(proxied, sizeof(ndmsg))[NDA_DST])));
+    }
+}
+
 void read_rules(const Socket& routes, std::vector<NetworkEntry>& entries) try {
     for (std::string& rule : routes.dump(RTM_GETRULE, bytes_of(fib_rule_hdr{}))) {
         auto header = front<fib_rule_hdr>(rule);
@@ -171,6 +213,7 @@ bool Glance::sees_anything() const {
     };
     return std::ranges::any_of(dump_links(routes_), matters) ||
            !std::ranges::all_of(routes_.dump(RTM_GETADDR, bytes_of(ifaddrmsg{})), comes_with_loopback) ||
+           !std::ranges::all_of(routes_.dump(RTM_GETROUTE, bytes_of(rtmsg{})), comes_with_address) ||
            read_again(socket_counts_).find("UDP: inuse 0 ") == std::string::npos;
 }
 
@@ -178,16 +221,14 @@ Survey survey(const Socket& routes, const std::set<int>& ignored_links) {
     Survey found;
     read_links(routes, ignored_links, found);
     std::vector<NetworkEntry>& entries = found.state.entries;
-    const Routes table = read_routes(routes);
+    const Routes table = read_routes(routes, found);
     read_addresses(routes, table.subnets, entries);
     read_neighbours(routes, entries);
+    note_proxied_neighbours(routes, found);
     entries.insert(entries.end(), table.direct.begin(), table.direct.end());
     entries.insert(entries.end(), table.indirect.begin(), table.indirect.end());
     read_rules(routes, entries);
-    std::erase_if(entries, [&](const NetworkEntry& entry) {
-        return entry.link > loopback_index &&
-               std::ranges::count(found.state.links, entry.link, &protocol::Link::index) == 0;
-    });
+    std::erase_if(entries, [&](const NetworkEntry& entry) { return !is_copied(entry.link, found); });
     return found;
 }
 
@@ -198,9 +239,16 @@ Socket watch_namespace() {
     return events;
 }
 
+std::string read_again(const Fd& table) {
+    check(::lseek(table.get(), 0, SEEK_SET), "rewind a table of the network's");
+    return read_to_end(table.get());
+}
+
+Endpoint dockers_resolver() {
+    return parse_endpoint("127.0.0.11", dns_port);
+}
+
 std::vector<Endpoint> find_resolvers(const Fd& udp_table) {
-    // Docker's has a port of its own choosing, to which a rule in the namespace sends queries.
-    const Endpoint dockers = parse_endpoint("127.0.0.11", dns_port);
     std::set<Endpoint> found;
     for (const std::string& line : split(read_again(udp_table), '\n')) {
         const std::vector<std::string> columns = split(line, ' ');
@@ -210,7 +258,7 @@ std::vector<Endpoint> find_resolvers(const Fd& udp_table) {
         const std::uint32_t reached_at = address == INADDR_ANY ? htonl(INADDR_LOOPBACK) : address;
         Endpoint server{.port = dns_port};
         std::memcpy(server.address.data(), &reached_at, sizeof reached_at);
-        if (server == dockers ||
+        if (server == dockers_resolver() ||
             (is_loopback(server) && parse_number<std::uint16_t>(local[1], 16) == dns_port))
             found.insert(server);
     }

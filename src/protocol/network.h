@@ -20,6 +20,8 @@ namespace runcell::protocol {
 inline constexpr std::uint32_t call_port = 2;  // The guest connects here to have the network's line opened.
 inline constexpr std::uint32_t switchboard_port = 1025;
 
+inline constexpr std::uint16_t dns_port = 53;
+
 inline constexpr std::size_t guest_message_limit = 16 << 10;
 inline constexpr std::size_t host_message_limit = 1 << 20;
 inline constexpr std::size_t ticket_limit = 1024;  // Of those that wait for the host.
@@ -76,8 +78,10 @@ struct Link {
 
 // An address, route, rule or fixed neighbour, as the rtnetlink request that adds it, less its interface.
 struct NetworkEntry {
+    static constexpr std::int32_t several_links = -1;  // Each next hop in the body has a Link's index.
+
     std::uint16_t type = 0;
-    std::int32_t link = 0;  // A Link's index, the loopback's, or none.
+    std::int32_t link = 0;  // A Link's index, the loopback's, several, or none.
     std::string body;
 
     bool operator==(const NetworkEntry&) const = default;
@@ -87,10 +91,10 @@ struct NetworkEntry {
 struct NetworkState {
     std::vector<Link> links;
     std::vector<NetworkEntry> entries;  // In an order in which they can be added.
-    std::vector<Endpoint> resolvers;    // DNS servers on the host's side of the loopback.
+    std::vector<Endpoint> servers;  // On the host's side of the loopback: DNS at its port, and otherwise TCP.
 
     bool operator==(const NetworkState&) const = default;
-    void persist(Archive& archive) { archive(links, entries, resolvers); }
+    void persist(Archive& archive) { archive(links, entries, servers); }
 };
 
 // Answered with Configured. It may come before any container, and so brings a seed of its own: the first
@@ -117,11 +121,11 @@ struct Listening {  // Every listening TCP socket, whenever they change. Answere
 
 struct Mirrored {};
 
-struct DialResolver {
+struct DialServer {
     Ticket ticket = 0;
-    Endpoint resolver;
+    Endpoint server;
 
-    void persist(Archive& archive) { archive(ticket, resolver); }
+    void persist(Archive& archive) { archive(ticket, server); }
 };
 
 struct Datagram {  // To a resolver or from it.
@@ -132,6 +136,6 @@ struct Datagram {  // To a resolver or from it.
 };
 
 using NetworkOrder = std::variant<Configure, Refused, Datagram, Mirrored>;
-using NetworkReport = std::variant<Configured, Listening, DialResolver, Datagram>;
+using NetworkReport = std::variant<Configured, Listening, DialServer, Datagram>;
 
 }  // namespace runcell::protocol

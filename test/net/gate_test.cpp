@@ -5,6 +5,7 @@
 #include "base/file.h"
 #include "base/socket.h"
 #include "base/text.h"
+#include "net/localhost.h"
 #include "test/support/scratch.h"
 
 namespace runcell::net {
@@ -57,6 +58,24 @@ TEST(Policy, RulesAreReadAsPeopleWriteThem) {
     for (const char* bad : {"", "*", "a.*.com", "10.0.0.256", "10.0.0.0/33", "host:0", "host:http",
                             "https://host", "a b", "[]:1", "a..b"})
         EXPECT_THROW(Rule::parse(bad), std::runtime_error) << bad;
+}
+
+TEST(Policy, ARuleForTheHostsLoopbackHoldsOrIsRefused) {
+    const auto allowing = [](const char* text) { return Policy{{Rule::parse(text)}}; };
+    for (const char* text : {"localhost:80", "Host.Internal:80", "host.internal"}) {
+        EXPECT_TRUE(opens_host_loopback(allowing(text)));
+        EXPECT_NO_THROW(check_loopback_rules(allowing(text), true));
+        EXPECT_THAT([&] { check_loopback_rules(allowing(text), false); }, test::FailsWith("of its own"));
+    }
+    for (const char* text : {"localhost", "localhost:53", "[::1]:80", "127.0.0.2"})
+        EXPECT_THAT([&] { check_loopback_rules(allowing(text), true); }, test::FailsWith(text));
+    for (const char* text : {"all", "::/0", "127.0.0.0/8"})
+        EXPECT_NO_THROW(check_loopback_rules(allowing(text), true));
+
+    EXPECT_THAT(localhost_ports(allowing("localhost:80")), testing::ElementsAre(80));
+    for (const char* denied : {"localhost", "host.internal:80", "127.0.0.0/8", "::1", "all"})
+        EXPECT_THAT(localhost_ports({{Rule::parse("localhost:80")}, {Rule::parse(denied)}}),
+                    testing::IsEmpty());
 }
 
 TEST(Gate, AWideRuleDoesNotNameAReservedRange) {

@@ -46,7 +46,9 @@ TEST_F(Namespace, AGlanceSeesNothingInANewOneAndAnythingAdded) {
     EXPECT_TRUE(glance.sees_anything());
     shell("ip address delete 192.0.2.1/32 dev lo");
     EXPECT_FALSE(glance.sees_anything());
-    shell("ip link add eth0 type veth peer name peer");
+    shell("ip route add blackhole 192.0.2.0/24");
+    EXPECT_TRUE(glance.sees_anything());
+    shell("ip route delete 192.0.2.0/24; ip link add eth0 type veth peer name peer");
     EXPECT_TRUE(glance.sees_anything());
 }
 
@@ -62,7 +64,8 @@ TEST_F(Namespace, ASurveyListsEntriesInAnOrderThatCanBeReplayed) {
     EXPECT_TRUE(events.discard_events());
 
     const Survey found = look();
-    EXPECT_THAT(found.unsupported, ElementsAre("vpn0"));
+    EXPECT_THAT(found.unsupported,
+                ElementsAre(HasSubstr("vpn0 is not Ethernet"), HasSubstr("route to 203.0.113.0/24")));
     EXPECT_EQ(eth0().mtu, 1400);
     const std::vector<NetworkEntry>& entries = found.state.entries;
     const auto is = [](int type) { return testing::Field(&NetworkEntry::type, type); };
@@ -70,6 +73,19 @@ TEST_F(Namespace, ASurveyListsEntriesInAnOrderThatCanBeReplayed) {
     EXPECT_EQ(netlink::Attributes(entries[0].body, sizeof(ifaddrmsg)).number(IFA_FLAGS), IFA_F_NOPREFIXROUTE);
     EXPECT_EQ(netlink::Attributes(entries[2].body, sizeof(rtmsg))[RTA_GATEWAY],
               address_bytes(parse_endpoint("198.51.100.1")));
+}
+
+TEST_F(Namespace, WhatASurveyCannotCarryIsNamed) {
+    shell(add_eth0);
+    shell(R"(ip route add 203.0.113.0/25 via 192.0.2.1 proto kernel
+             ip route add 198.51.100.0/25 encap ip id 1 dst 192.0.2.9 dev eth0
+             ip route add 198.51.100.128/25 nexthop via 192.0.2.1 nexthop encap ip id 1 dst 192.0.2.9 dev eth0
+             ip neigh add proxy 192.0.2.7 dev eth0)");
+    const Survey found = look();
+    EXPECT_THAT(found.unsupported,
+                ElementsAre(HasSubstr("198.51.100.0/25 encapsulates"),
+                            HasSubstr("198.51.100.128/25 encapsulates"), HasSubstr("neighbour 192.0.2.7")));
+    EXPECT_EQ(std::ranges::count(found.state.entries, RTM_NEWROUTE, &NetworkEntry::type), 1);
 }
 
 TEST_F(Namespace, ResolversAreTheLoopbacksDnsServersAndDockers) {

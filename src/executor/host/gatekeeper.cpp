@@ -9,6 +9,7 @@
 
 #include "base/background.h"
 #include "container/identity.h"
+#include "executor/host/localhost_relay.h"
 #include "executor/network_namespace.h"
 #include "executor/policing.h"
 #include "executor/uplink.h"
@@ -93,8 +94,10 @@ oci::Spec policed(oci::Spec spec) {
 // It ends by itself after the container, since it may have rules to remove.
 void start_gatekeeper(const oci::Spec& asked, const Subject& subject, const Creation& creation,
                       const Process& first) {
-    net::GatePlan plan = prepare_gate(subject, creation);
-    const auto keep = is_on_host_network(asked.namespaces) ? keep_uplink : keep_namespace;
+    const bool host_network = is_on_host_network(asked.namespaces);
+    net::GatePlan plan = prepare_gate(subject, creation, host_network);
+    within("relay localhost", [&] { relay_localhost(plan.policy, first); });
+    const auto keep = host_network ? keep_uplink : keep_namespace;
     Child keeper = spawn({}, [&](Channel& creator) {
         go_into_background("runcell-network", {creator.socket().get(), first.pidfd().get(),
                                                plan.lookups.socket().get(), plan.refusals.get()});

@@ -71,7 +71,7 @@ AllowList helper_process() {
 AllowList monitor(Accelerator accelerator) {
     AllowList list = event_loop_thread(accelerator);
     allow_serving_files(list);
-    return list;
+    return list.allow({SYS_timerfd_settime});
 }
 
 AllowList vcpu_thread() {
@@ -114,11 +114,13 @@ AllowList socket_relay() {
 
 AllowList network_keeper(bool host_network) {
     AllowList list = helper_process();
-    list.allow(
-        {SYS_accept4, SYS_bind, SYS_getrandom, SYS_getsockname, SYS_listen, SYS_lseek, SYS_setsockopt});
+    list.allow({SYS_accept4, SYS_bind, SYS_getrandom, SYS_getsockname, SYS_listen, SYS_lseek, SYS_setsockopt,
+                SYS_timerfd_settime});
     list.allow_if(SYS_socket, 0, UINT32_MAX, {AF_INET, AF_INET6});
     if (host_network) return list.allow({SYS_waitid});
     allow_ioctls(list, {SIOCGIFINDEX, TUNSETIFF, TUNSETOFFLOAD, TUNSETVNETHDRSZ});
+    // The layout and the rules of legacy iptables and ip6tables, and of arptables.
+    list.allow_if(SYS_getsockopt, 2, UINT32_MAX, {64, 65, 96, 97});
     return list.allow({SYS_socketpair})
         .allow_if(SYS_openat, 2, O_CREAT | O_DIRECTORY, {0})
         .allow_if(SYS_socket, 0, UINT32_MAX, {AF_NETLINK});

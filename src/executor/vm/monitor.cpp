@@ -6,6 +6,7 @@
 #include <csignal>
 #include <map>
 
+#include "base/acceptor.h"
 #include "base/file.h"
 #include "base/log.h"
 #include "base/overloaded.h"
@@ -66,7 +67,8 @@ public:
         phases::end("confine");
 
         const auto ending = loop_.watch(stand_in, EPOLLIN, [&](std::uint32_t) { loop_.stop(); });
-        const auto calls = loop_.watch(listener, EPOLLIN, [&](std::uint32_t) { accept(listener); });
+        const auto calls =
+            acceptor_.watch(listener, 0, [&](Fd caller) { add_client(Channel(std::move(caller))); });
         add_client(std::move(creator));
         try {
             if (!origin_) machine_->start();
@@ -123,20 +125,11 @@ private:
         if (pager_) log::info(pager_->summary());
     }
 
-    void accept(const Fd& listener) {
-        try {
-            add_client(Channel(accept_connection(listener)));
-        } catch (const SystemError& error) {
-            if (error.code() != ECONNABORTED) throw;
-        }
-    }
-
     void add_client(Channel channel) {
         const int key = channel.socket().get();
-        Client& client = clients_[key];
-        client.channel = std::move(channel);
-        client.watch =
-            loop_.watch(client.channel.socket(), EPOLLIN, [this, key](std::uint32_t) { serve(key); });
+        EventLoop::Watch watch =
+            loop_.watch(channel.socket(), EPOLLIN, [this, key](std::uint32_t) { serve(key); });
+        clients_[key] = {std::move(channel), std::move(watch)};
     }
 
     void serve(int key) {
@@ -158,17 +151,14 @@ private:
             [&](const ShareVolume& request) { client.send(exports_.share(request, client)); },
             [&](const AddStage& request) { client.send(exports_.add(request, client)); },
             [&](const AreYouThere&) { client.send(Done{}); },
-            [&](const RelayToGuest& request) { client.send(relay(client.take_fd(), request.greeting)); },
+            [&](const RelayToGuest& request) { client.send(relay(client, request.greeting)); },
             [&](const KeepNetwork&) {
                 network_keeper_ = key;
                 network_line_ = client.take_fd();
                 if (network_line_wanted_) open_network_line();
             },
             [&](const OpenNetworkLine&) { open_network_line(); },
-            [&](const AttachPort& request) {
-                devices_.net.attach(request.tag, client.take_fd(), request.framing);
-                client.send(Done{});
-            },
+            [&](const AttachPort& request) { attach_port(client, request); },
             [&](const DetachPort& request) {
                 devices_.net.detach(request.tag);
                 client.send(Done{});
@@ -191,13 +181,24 @@ private:
         if (key == network_keeper_ && !clients_.contains(key)) end_in_fault("the VM's network keeper ended");
     }
 
+    // The keeper is told of a failure and kept, since the VM would end with it.
+    void attach_port(Channel& keeper, const AttachPort& request) try {
+        devices_.net.attach(request.tag, keeper.take_fd(), request.framing);
+        keeper.send(Done{});
+    } catch (const SystemError& error) {
+        keeper.send_failure(error.what());
+    }
+
     // Relays leave connections over for exec and kill, and descriptors for locks.
-    bool relay(Fd stream, const protocol::Greeting& greeting) {
+    bool relay(Channel& helper, const protocol::Greeting& greeting) try {
+        Fd stream = helper.take_fd();
         const std::size_t limit =
             std::min(virtio::VsockDevice::connection_limit * 3 / 4, descriptor_budget_ / 2);
         if (devices_.vsock.connections() >= limit) return false;
         devices_.vsock.connect(std::move(stream), protocol::switchboard_port, encode(greeting));
         return true;
+    } catch (const SystemError&) {
+        return false;  // There was no descriptor for it.
     }
 
     void open_network_line() {
@@ -229,6 +230,7 @@ private:
     bool faulted_ = false;
     MonitorJail jail_;
     EventLoop loop_;
+    Acceptor acceptor_{loop_};
     std::size_t descriptor_budget_;
     Devices devices_;
     std::optional<Pager> pager_;

@@ -18,9 +18,9 @@ bool may_bind_low_ports_of_host(const oci::Spec& spec) {
            (sets.bounding & container::capability_set({CAP_NET_BIND_SERVICE})) != 0;
 }
 
-void await(Channel& keeper, Timeout timeout) {
+void await(Channel& keeper, bool has_news, Timeout timeout) {
     try {
-        keeper.send(Done{});
+        keeper.send(has_news);
     } catch (const ChannelBroken&) {
         // It may have said why it ended.
     }
@@ -40,7 +40,7 @@ NetworkGate::NetworkGate(Channel keeper, const Fd& proc, bool host_network) : ke
 }
 
 void NetworkGate::pass() {
-    if (has_news()) await(keeper_, {});
+    if (glance_) await(keeper_, has_news(), {});
 }
 
 std::vector<int> NetworkGate::descriptors() const {
@@ -60,7 +60,7 @@ void Network::start_keeper(const Subject& subject, const Launch& launch, const C
                            const Process& first) {
     Channel waiter = std::move(far_end_);
     std::optional<net::GatePlan> gate;
-    if (creation.policy) gate.emplace(prepare_gate(subject, creation));
+    if (creation.policy) gate.emplace(prepare_gate(subject, creation, host_network_));
     const KeeperPlan plan{.first = first,
                           .gate = gate,
                           .own_namespace = is_runtimes_own(namespaces_),
@@ -74,7 +74,7 @@ void Network::start_keeper(const Subject& subject, const Launch& launch, const C
 
 void Network::await_keeper(bool has_news, Timeout timeout) {
     // One that was there before may be another VM's.
-    if (has_news || !namespaces_.creates(CLONE_NEWNET)) await(keeper_, timeout);
+    if (has_news || !namespaces_.creates(CLONE_NEWNET)) await(keeper_, true, timeout);
 }
 
 }  // namespace runcell::executor::vm

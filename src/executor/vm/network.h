@@ -1,5 +1,5 @@
-// A VM's network, as `create` and the stand-in see it. A keeper process does the work, and is waited for
-// only if the namespace has more than a loopback.
+// A VM's network, as `create` and the stand-in see it. A keeper process does the work, and `create` waits
+// for it only if the namespace has more than a loopback.
 #pragma once
 
 #include <optional>
@@ -17,7 +17,7 @@ public:
     NetworkGate(Channel keeper, const Fd& proc, bool host_network);
 
     bool has_news() const { return glance_ && glance_->sees_anything(); }
-    void pass();  // Returns once the guest has all that the namespace has.
+    void pass();  // Returns once the guest has all that the namespace has, and skips none of its rules.
 
     std::vector<int> descriptors() const;
 

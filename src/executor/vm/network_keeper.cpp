@@ -1,6 +1,7 @@
 #include "executor/vm/network_keeper.h"
 
 #include <sched.h>
+#include <sys/timerfd.h>
 #include <unistd.h>
 
 #include <set>
@@ -17,6 +18,7 @@
 #include "executor/vm/confinement.h"
 #include "executor/vm/network_takeover.h"
 #include "net/line.h"
+#include "net/localhost.h"
 #include "net/port_mirror.h"
 #include "net/resolver_relay.h"
 
@@ -32,6 +34,7 @@ public:
     Keeper(const KeeperPlan& plan, MonitorLink& monitor, Channel& waiter)
         : monitor_(monitor), waiter_(waiter) {
         if (plan.host_network) uplink_.emplace(plan.gate && net::opens_host_loopback(plan.gate->policy));
+        if (plan.gate) localhost_ports_ = net::localhost_ports(plan.gate->policy);
         if (plan.gate)
             gate_.emplace(loop_, std::move(*plan.gate),
                           uplink_ ? net::parse_address(Uplink::gateway) : std::nullopt);
@@ -42,6 +45,7 @@ public:
         } else {
             takeover_.emplace(monitor, "/tun", gate_ ? &*gate_ : nullptr);
             source_watch_ = loop_.watch(takeover_->changes(), EPOLLIN, [this](std::uint32_t) { refresh(); });
+            poll_firewall(*takeover_);
         }
         std::pair<Fd, Fd> ends = make_socket_pair();
         monitor.tell(KeepNetwork{}, {ends.second.get()});
@@ -76,9 +80,46 @@ private:
     }
 
     void hear_waiter() {
-        awaited_ = waiter_.receive_unless_closed<Done>().has_value();
-        if (awaited_) return refresh();
-        waiter_watch_ = {};
+        const std::optional<bool> has_news = waiter_.receive_unless_closed<bool>();
+        if (!has_news) {
+            waiter_watch_ = {};
+        } else if (*has_news || !takeover_) {
+            awaited_ = true;
+            refresh();
+        } else {
+            tell_waiter(takeover_->check_firewall());
+        }
+    }
+
+    void tell_waiter(const std::string& failure) {
+        if (failure.empty()) return waiter_.send(Done{});
+        waiter_.send_failure(failure);
+    }
+
+    // Only nftables announces its changes, and only once it is loaded.
+    void poll_firewall(Takeover& takeover) {
+        timer_ = Fd(check(::timerfd_create(CLOCK_MONOTONIC, TFD_NONBLOCK | TFD_CLOEXEC), "make a timer"));
+        const itimerspec every_second{{1}, {1}};
+        check(::timerfd_settime(timer_.get(), 0, &every_second, nullptr), "set a timer");
+        timer_watch_ = loop_.watch(timer_, EPOLLIN, [this, &takeover](std::uint32_t) {
+            clear_event(timer_);
+            review_firewall(takeover);
+        });
+    }
+
+    void hear_nftables(Takeover& takeover) {
+        const Fd* changes = takeover.firewall_changes();
+        if (nftables_watch_ || changes == nullptr) return;
+        nftables_watch_ =
+            loop_.watch(*changes, EPOLLIN, [this, &takeover](std::uint32_t) { review_firewall(takeover); });
+    }
+
+    void review_firewall(Takeover& takeover) {
+        const std::string objection = takeover.check_firewall();
+        if (objection.empty() != takeover.is_cut_off()) return;
+        if (objection.empty()) return refresh();
+        warn(objection);
+        takeover.cut_off();  // At once: a refresh may have to wait for the guest.
     }
 
     // One Configure at a time: changes that come meanwhile are taken together afterwards.
@@ -88,8 +129,11 @@ private:
         if (configuring_) return;
         Takeover::Outcome outcome =
             takeover_ ? takeover_->follow() : Takeover::Outcome{Uplink::guest_state()};
-        outcome.state.resolvers = net::find_resolvers(udp_table_);
-        if (!gate_) resolvers_.allow(outcome.state.resolvers);
+        if (takeover_) hear_nftables(*takeover_);
+        outcome.state.servers = net::find_resolvers(udp_table_);
+        if (!gate_) resolvers_.allow(outcome.state.servers);
+        for (const std::uint16_t port : localhost_ports_)
+            std::ranges::copy(net::localhost_endpoints(port), std::back_inserter(outcome.state.servers));
         host_failure_ = outcome.failure;
         if (outcome.state == sent_ && guest_failure_.empty()) return settle();
         sent_ = std::move(outcome.state);
@@ -101,13 +145,13 @@ private:
 
     void settle() {
         const std::string& failure = host_failure_.empty() ? guest_failure_ : host_failure_;
-        if (!std::exchange(awaited_, false)) {
-            if (!failure.empty()) warn(failure);
-        } else if (failure.empty()) {
-            waiter_.send(Done{});
-        } else {
-            waiter_.send_failure(failure);
-        }
+        if (std::exchange(awaited_, false)) return tell_waiter(failure);
+        if (!failure.empty()) warn(failure);
+    }
+
+    Fd dial(const net::Endpoint& server) const {
+        return localhost_ports_.contains(server.port) ? net::dial_localhost(server.port)
+                                                      : resolvers_.dial(server);
     }
 
     void hear_guest(std::string_view report) {
@@ -124,8 +168,8 @@ private:
                                         warn("relay a port: " + failure);
                                     line_.send(NetworkOrder(protocol::Mirrored{}));
                                 },
-                                [&](const protocol::DialResolver& request) {
-                                    const Fd stream = resolvers_.dial(request.resolver);
+                                [&](const protocol::DialServer& request) {
+                                    const Fd stream = dial(request.server);
                                     if (!stream || !monitor_.relay(stream, {.kind = Greeting::Kind::outbound,
                                                                             .ticket = request.ticket}))
                                         line_.send(NetworkOrder(protocol::Refused{request.ticket}));
@@ -161,7 +205,10 @@ private:
     std::optional<Uplink> uplink_;
     Fd uplink_frames_;
     std::optional<net::Sieve> uplink_sieve_;
-    EventLoop::Watch source_watch_, waiter_watch_;
+    std::set<std::uint16_t> localhost_ports_;
+    Fd timer_;
+    EventLoop::Watch source_watch_, waiter_watch_, timer_watch_;
+    std::optional<EventLoop::Watch> nftables_watch_;
     net::Line line_{loop_, protocol::guest_message_limit,
                     [this](std::string_view report) { hear_guest(report); }, [this] { loop_.stop(); }};
     net::PortMirror ports_{loop_, [this](Fd connection) { relay_inbound(connection); }};

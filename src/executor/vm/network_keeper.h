@@ -14,7 +14,8 @@ struct KeeperPlan {
     bool low_ports;      // The guest's listeners below 1024 are relayed too.
 };
 
-// Each Done from `waiter` is answered once the guest is up to date, or with what went wrong.
+// `waiter` says whether the namespace has more than a loopback. It is answered once the guest is up to date,
+// or with what went wrong.
 void keep_network(const KeeperPlan& plan, MonitorLink& monitor, Channel& waiter);
 
 }  // namespace runcell::executor::vm

@@ -37,7 +37,7 @@ Takeover::Takeover(MonitorLink& monitor, std::string tun, net::Gate* gate)
 // An interface may be renamed or removed between the survey and the rules.
 Takeover::Outcome Takeover::follow() {
     Outcome outcome = follow_once();
-    return outcome.failure.empty() ? outcome : follow_once();
+    return outcome.failure.empty() || cut_off_ ? outcome : follow_once();
 }
 
 Takeover::Outcome Takeover::follow_once() {
@@ -50,9 +50,7 @@ Takeover::Outcome Takeover::follow_once() {
     Outcome outcome{std::move(survey.state)};
     std::vector<Link>& links = outcome.state.links;
     if (links.size() > link_limit) fail("the network namespace has more than {} interfaces", link_limit);
-    if (!survey.unsupported.empty())
-        outcome.failure =
-            format("{} is not Ethernet, and only that can be given to a VM", survey.unsupported.front());
+    if (!survey.unsupported.empty()) outcome.failure = survey.unsupported.front();
 
     for (auto port = ports_.begin(); port != ports_.end();) {
         const auto link = std::ranges::find(links, port->first, &Link::index);
@@ -60,20 +58,44 @@ Takeover::Outcome Takeover::follow_once() {
         port = link == links.end() ? ports_.erase(port) : std::next(port);
     }
     for (Link& link : links) {
-        Port& port = port_for(link.index);
-        link.tag = port.tag;
+        link.tag = port_for(link.index).tag;
         // With offloads, a guest could have the host rewrite a packet after it has been judged.
         link.offloads = gate_ == nullptr;
+    }
+    if (std::string objection = check_firewall(); !objection.empty()) {
+        cut_off();
+        return {std::move(outcome.state), std::move(objection)};
+    }
+    cut_off_ = false;
+    for (const Link& link : links) {
+        Port& port = ports_.at(link.index);
         try {
             // Engines rename an interface before they bring it up.
             if (link.up && !port.diversion) divert(port, link);
         } catch (const ChannelBroken&) {
             throw;
         } catch (const std::exception& error) {
+            release(port);  // So that it is tried again.
             if (outcome.failure.empty()) outcome.failure = format("{}: {}", link.name, error.what());
         }
     }
     return outcome;
+}
+
+std::string Takeover::check_firewall() try {
+    const std::string rules = firewall_.find_skipped_rules(!ports_.empty());
+    if (rules.empty()) return {};
+    return format(
+        "the network namespace has rules that a VM's packets would skip, in {}, so the VM cannot use it: "
+        "move them outside the namespace or into the container, or use the host executor",
+        rules);
+} catch (const std::runtime_error& error) {
+    return format("look for a firewall: {}", error.what());
+}
+
+void Takeover::cut_off() {
+    cut_off_ = true;
+    for (auto& [index, port] : ports_) release(port);
 }
 
 Takeover::Port& Takeover::port_for(int index) {

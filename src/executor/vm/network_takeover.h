@@ -6,6 +6,7 @@
 
 #include "executor/vm/network_helper.h"
 #include "net/diversion.h"
+#include "net/firewall.h"
 #include "net/sieve.h"
 #include "net/survey.h"
 
@@ -24,7 +25,12 @@ public:
         protocol::NetworkState state;
         std::string failure;  // The first thing that the guest will lack.
     };
-    Outcome follow();
+    Outcome follow();  // While the namespace has rules that a guest would skip, it gets no frames.
+
+    std::string check_firewall();  // Why there can be no frames. Empty if there can.
+    const Fd* firewall_changes() const { return firewall_.changes(); }
+    void cut_off();  // Until it follows a namespace that has no such rules.
+    bool is_cut_off() const { return cut_off_; }
 
 private:
     struct Port {
@@ -46,6 +52,8 @@ private:
     net::netlink::Socket events_ = net::watch_namespace();
     net::netlink::Socket routes_{NETLINK_ROUTE};
     std::optional<net::netlink::Socket> filter_;
+    net::Firewall firewall_;
+    bool cut_off_ = false;
     std::map<int, Port> ports_;  // By the interface's index.
 };
 

@@ -8,11 +8,11 @@
 
 #include <csignal>
 
+#include "base/acceptor.h"
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/overloaded.h"
 #include "base/signals.h"
-#include "base/socket.h"
 #include "container/gate.h"
 #include "container/terminal.h"
 #include "executor/exit_record.h"
@@ -88,7 +88,8 @@ private:
         case 1:
             return hear_guest();
         case 2:
-            starter_ = Channel(accept_connection(std::exchange(listener_, Fd())));
+            starter_ = Channel(accept_or_pause(listener_));
+            if (starter_.socket()) listener_ = Fd();
             return;
         case 3:
             arm_clock_timer(clock_timer_);

@@ -85,6 +85,7 @@ void VhostUserBackend::receive() {
     const std::size_t count = receive_some(socket_, {buffer, missing()}, message_fds_);
     if (count == 0) return watch_.set_events(0);
     message_.append(buffer, count);
+    if (!message_fds_.empty() && !message_fds_.back()) throw SystemError(EMFILE, "receive descriptors");
     if (message_fds_.size() > region_limit) fail("a message has too many descriptors");
     if (missing() > payload_limit) fail("a message of {} bytes is too long", header().size);
     if (missing() > 0) return;

@@ -1,4 +1,4 @@
-#include "guest/relay.h"
+#include "base/relay.h"
 
 #include <fcntl.h>
 #include <sys/socket.h>
@@ -7,7 +7,7 @@
 #include <algorithm>
 #include <cerrno>
 
-namespace runcell::guest {
+namespace runcell {
 
 Relay::Relay(EventLoop& loop, Fd source, Fd sink, std::function<void()> on_done)
     : source_(std::move(source)), sink_(std::move(sink)), on_done_(std::move(on_done)) {
@@ -74,4 +74,16 @@ void Relay::end_output() {
     sink_ = Fd();
 }
 
-}  // namespace runcell::guest
+void RelayedPairs::join(Fd one, Fd other) {
+    std::list<Pair> fresh(1);  // Kept only once it is whole.
+    const auto pair = fresh.begin();
+    const auto end_if_done = [this, pair] {
+        const auto done = [](const std::optional<Relay>& relay) { return !relay || relay->done(); };
+        if (done(pair->forth) && done(pair->back)) pairs_.erase(pair);
+    };
+    pair->forth.emplace(loop_, duplicate(one.get()), duplicate(other.get()), end_if_done);
+    pair->back.emplace(loop_, std::move(other), std::move(one), end_if_done);
+    pairs_.splice(pairs_.end(), fresh);
+}
+
+}  // namespace runcell

@@ -1,12 +1,13 @@
 #pragma once
 
 #include <functional>
+#include <list>
 #include <optional>
 #include <string>
 
 #include "base/event_loop.h"
 
-namespace runcell::guest {
+namespace runcell {
 
 // Moves bytes one way between two descriptors without blocking the loop, and passes on the end of input.
 class Relay {
@@ -33,4 +34,21 @@ private:
     std::optional<std::size_t> left_to_deliver_;  // Set by finish.
 };
 
-}  // namespace runcell::guest
+// Pairs of connected sockets, each relayed both ways until both have ended.
+class RelayedPairs {
+public:
+    explicit RelayedPairs(EventLoop& loop) : loop_(loop) {}
+
+    void join(Fd one, Fd other);
+    void clear() { pairs_.clear(); }
+
+private:
+    struct Pair {
+        std::optional<Relay> forth, back;
+    };
+
+    EventLoop& loop_;
+    std::list<Pair> pairs_;
+};
+
+}  // namespace runcell
