@@ -70,8 +70,9 @@ attempt_with_busybox() { attempt --rootfs ../rootfs "$@"; }
 }
 
 @test "a private range, or a port of the host's loopback, opens when it is named" {
-    run -0 attempt_with_busybox --allow 10.0.0.0/8 --allow 127.0.0.1:8081 "$(probe 10.1.2.3:8080 host.internal:808{1,0})"
-    same "$output" "10.1.2.3:8080 served" "host.internal:8081 served" "host.internal:8080 refused"
+    run -0 attempt_with_busybox --allow 10.0.0.0/8 --allow fd00::/8 --allow 127.0.0.1:8081 \
+        "$(probe 10.1.2.3:8080 host.internal:808{1,0} '[fd00::2]:8080')"
+    same "$output" "10.1.2.3:8080 served" "host.internal:8081 served" {host.internal,'[fd00::2]'}":8080 refused"
 }
 
 @test "localhost:PORT is that port of the host's at the same address, and host.internal:PORT is it under that name" {

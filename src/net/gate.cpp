@@ -16,6 +16,8 @@ using Outcome = Question::Outcome;
 
 constexpr std::size_t pending_limit = 64, named_limit = 1 << 16, caller_limit = 1 << 15;
 constexpr Address host_loopback{0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0xff, 0xff, 127, 0, 0, 1};
+// slirp4netns takes this for the host's ::1, which a rule for private addresses must not open.
+constexpr Address v6_gateway{0xfd, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 2};
 
 bool opens_reserved(const Rule& rule, const Address& address) {
     return rule.matches(address) && is_reserved(*rule.range);
@@ -77,7 +79,8 @@ bool Gate::lets_out(std::string_view bytes, const Reply& reply) {
     const Flow flow{packet->protocol, address, port, packet->source_port};
     const bool answers_caller =
         !packet->opens_connection() && (callers_.contains(flow) || earlier_callers_.contains(flow));
-    if (!is_denied(address, port) && (answers_caller || is_allowed(address, port))) return true;
+    const bool is_closed = is_denied(address, port) || (host_alias_ && address == v6_gateway);
+    if (!is_closed && (answers_caller || is_allowed(address, port))) return true;
 
     const std::string host = to_string(address);
     if (packet->protocol != IPPROTO_TCP && packet->protocol != IPPROTO_UDP) {
