@@ -120,7 +120,9 @@ END
     eventually is_stopped $!
     [[ $WAY != host ]] || eventually is_stopped "$(pgrep --full '^sh job inner' --oldest)"
     echo "for the shell" >&4
-    same "$(sleep 0.2 && head -1 <&4)" "for the shell"
+    sleep 0.2 # Time in which to lose it.
+    read -r -t 5 -u 4 typed
+    same "$typed" "for the shell"
     kill -CONT -- "-$!"
     eventually grep -q "inner CONT" ../out
     touch ../control/end
@@ -130,7 +132,7 @@ END
 
 @test "a job may clean up after its shell has died of Ctrl-C, and nohup spares it a hang-up" {
     only_on host
-    echo 'trap "sleep 0.1; touch cleaned; exit" INT; trap "touch hung-up" HUP; echo ready; sleep 600' >job
+    echo 'trap "sleep 0.1; touch cleaned; exit" INT; trap "touch hung-up" HUP; echo ready; while :; do sleep 0.1; done' >job
     env --default-signal=INT nohup "${KEEPING[@]}" try -- sh -c 'sh job; :' </dev/null &>../out 3>&- &
     eventually grep -q ready ../out
     kill -HUP $!

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <poll.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include <csignal>
@@ -27,12 +28,22 @@ bool is_ignored(int signal) {
 }
 
 // A signal wakes the process, so it has been dealt with once that sleeps again with none pending.
-void await_idleness(const Process& child) {
-    using namespace std::chrono_literals;
-    for (int tries = 0; tries < 1000 && !child.wait_for_exit(2ms); ++tries) {
-        const std::string status = read_file(format("/proc/{}/status", child.pid()));
-        if (status.find("ShdPnd:\t0000000000000000") == std::string::npos) continue;
-        if (read_process_status(child.pid()).value_or(ProcessStatus{}).state == 'S') return;
+bool is_idle(const Process& child) {
+    return read_file(format("/proc/{}/status", child.pid())).find("ShdPnd:\t0000000000000000") !=
+               std::string::npos &&
+           read_process_status(child.pid()).value_or(ProcessStatus{}).state == 'S';
+}
+
+bool has_stopped(const Process& child) {
+    siginfo_t change{};
+    return ::waitid(P_PIDFD, child.pidfd().get(), &change, WSTOPPED | WNOHANG | __WALL) == 0 &&
+           change.si_pid != 0;
+}
+
+// Bounded, since a paused container does nothing.
+void await(const Process& child, bool (*condition)(const Process&)) {
+    for (int tries = 0; tries < 1000; ++tries) {
+        if (child.wait_for_exit(std::chrono::milliseconds(2)) || condition(child)) return;
     }
 }
 
@@ -48,8 +59,9 @@ void stop_until_continued() {
 
 void suspend(const Process& child) {
     child.signal(SIGTSTP);
-    await_idleness(child);
+    await(child, is_idle);
     child.signal(SIGSTOP);  // A stand-in would go on reading what is typed for the shell.
+    await(child, has_stopped);
     stop_until_continued();
     child.signal(SIGCONT);
 }
