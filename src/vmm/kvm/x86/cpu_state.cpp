@@ -29,8 +29,7 @@ constexpr std::uint64_t write_back_by_default = 1 << 11 | 6;
 void enable_vector_state(const Fd& vcpu, const Cpuid& cpuid) {
     constexpr std::uint32_t xsave_leaf = 0xd;
     constexpr std::uint32_t protection_keys = 1 << 9;  // Our kernel is built without them.
-    constexpr std::uint32_t tiles = 3 << 17;           // Only for a process that has asked for them.
-    const std::uint32_t components = find_leaf(cpuid, xsave_leaf).eax & ~(protection_keys | tiles);
+    const std::uint32_t components = find_leaf(cpuid, xsave_leaf).eax & ~protection_keys;
     if (components == 0) return;
     const kvm_xcrs registers{.nr_xcrs = 1, .xcrs = {{.xcr = 0, .value = components}}};
     control(vcpu, KVM_SET_XCRS, &registers, "enable a vCPU's vector registers");
@@ -102,6 +101,8 @@ CpuState CpuState::capture(const Fd& vm, const Fd& vcpu, std::span<const std::ui
 void CpuState::restore(const Fd& vm, const Fd& vcpu) const {
     if (xsave_.size() != xsave_size(vm)) fail("its vector registers are not the size of this host's");
     set_cpuid(vcpu, cpuid_);
+    // A new vCPU has this host's value, and KVM would accept any other.
+    check_no_new_flaws(get_msrs(vcpu, std::span(&msr::arch_capabilities, 1)), msrs_);
     // The host measures its frequency anew at each boot, and gets a slightly different one.
     if (get_tsc_khz(vcpu) != tsc_khz_) {
         control(vcpu, KVM_SET_TSC_KHZ, static_cast<unsigned long>(tsc_khz_), "set a vCPU's frequency");

@@ -15,14 +15,19 @@ namespace leaf {
 constexpr std::uint32_t vendor = 0;
 constexpr std::uint32_t features = 1;
 constexpr std::uint32_t intel_caches = 4;
+constexpr std::uint32_t more_features = 7;
 constexpr std::uint32_t intel_counters = 0xa;
 constexpr std::uint32_t topology = 0xb;
+constexpr std::uint32_t xsave = 0xd;
+constexpr std::uint32_t amx_tiles = 0x1d;
+constexpr std::uint32_t amx_multiplier = 0x1e;
 constexpr std::uint32_t topology_v2 = 0x1f;
 constexpr std::uint32_t extended_features = 0x80000001;
 constexpr std::uint32_t sizes = 0x80000008;
 constexpr std::uint32_t amd_svm = 0x8000000a;
 constexpr std::uint32_t amd_caches = 0x8000001d;
 constexpr std::uint32_t amd_topology = 0x8000001e;
+constexpr std::uint32_t amd_features = 0x80000021;
 constexpr std::uint32_t amd_counters = 0x80000022;
 constexpr std::uint32_t amd_topology_v2 = 0x80000026;
 }  // namespace leaf
@@ -126,6 +131,28 @@ void add_topology_leaf(Cpuid& cpuid, const Topology& topology) {
     add(2, end, 0, 0);
 }
 
+// KVM gives AMX's registers only to a process that has asked for them, and we do not. Yet Linux 5.17 to 6.3
+// still offers one of their two state components, and a guest that enables it alone takes a fault.
+void hide_amx(Cpuid& cpuid) {
+    constexpr std::uint32_t tile_config = 17, tile_data = 18;
+    constexpr std::uint32_t bf16 = 1U << 22, tile = 1U << 24, int8 = 1U << 25;  // In EDX of subleaf 0.
+    constexpr std::uint32_t fp16 = 1U << 21, complex = 1U << 8;  // In EAX and EDX of subleaf 1.
+    std::erase_if(cpuid, [](const kvm_cpuid_entry2& entry) {
+        return entry.function == leaf::amx_tiles || entry.function == leaf::amx_multiplier ||
+               (entry.function == leaf::xsave && (entry.index == tile_config || entry.index == tile_data));
+    });
+    // Linux takes the size of the state from EBX, which KVM keeps right. ECX remains an upper bound.
+    for (kvm_cpuid_entry2& entry : cpuid) {
+        if (entry.function == leaf::xsave && entry.index == 0)
+            entry.eax &= ~(1U << tile_config | 1U << tile_data);
+        if (entry.function == leaf::more_features && entry.index == 0) entry.edx &= ~(bf16 | tile | int8);
+        if (entry.function == leaf::more_features && entry.index == 1) {
+            entry.eax &= ~fp16;
+            entry.edx &= ~complex;
+        }
+    }
+}
+
 std::uint32_t host_ecx(std::uint32_t number) {
     unsigned eax = 0, ebx = 0, ecx = 0, edx = 0;
     __cpuid(number, eax, ebx, ecx, edx);
@@ -149,6 +176,7 @@ Cpuid guest_cpuid(Cpuid supported, unsigned index, unsigned cpus) {
         std::erase_if(supported, [&](const kvm_cpuid_entry2& entry) { return entry.function == dropped; });
     }
 
+    hide_amx(supported);
     const Topology topology{.apic_id = index, .cores = cpus};
     const bool amd = is_amd(supported);
     for (kvm_cpuid_entry2& entry : supported) adjust(entry, topology, amd);
@@ -177,22 +205,26 @@ void check_addressable(const Cpuid& cpuid, const virtio::GuestMemory& memory) {
     }
 }
 
-void check_covers(const Cpuid& offered, const Cpuid& seen) {
+void check_covers(const Cpuid& offered, Cpuid seen) {
     using Entry = kvm_cpuid_entry2;
     constexpr struct {
         std::uint32_t leaf, subleaf, Entry::*word;
     } feature_words[] = {{leaf::features, 0, &Entry::ecx},
                          {leaf::features, 0, &Entry::edx},
-                         {7, 0, &Entry::ebx},
-                         {7, 0, &Entry::ecx},
-                         {7, 0, &Entry::edx},
-                         {7, 1, &Entry::eax},
-                         {0xd, 0, &Entry::eax},
-                         {0xd, 1, &Entry::eax},
+                         {leaf::more_features, 0, &Entry::ebx},
+                         {leaf::more_features, 0, &Entry::ecx},
+                         {leaf::more_features, 0, &Entry::edx},
+                         {leaf::more_features, 1, &Entry::eax},
+                         {leaf::more_features, 1, &Entry::edx},
+                         {leaf::more_features, 2, &Entry::edx},
+                         {leaf::xsave, 0, &Entry::eax},
+                         {leaf::xsave, 1, &Entry::eax},
                          {KVM_CPUID_FEATURES, 0, &Entry::eax},
                          {leaf::extended_features, 0, &Entry::ecx},
                          {leaf::extended_features, 0, &Entry::edx},
-                         {leaf::sizes, 0, &Entry::ebx}};
+                         {leaf::sizes, 0, &Entry::ebx},
+                         {leaf::amd_features, 0, &Entry::eax}};
+    hide_amx(seen);  // A guest may have been told of it, but none could use it.
     if (is_amd(offered) != is_amd(seen)) fail("it is another maker's");
     for (const auto& feature : feature_words) {
         const auto bits = [&](const Cpuid& cpuid) -> std::uint32_t {

@@ -68,6 +68,20 @@ Msrs feature_msrs(const Fd& kvm) {
     return get_msrs(kvm, list_indexes(kvm, KVM_GET_MSR_FEATURE_INDEX_LIST));
 }
 
+void check_no_new_flaws(const Msrs& offered, const Msrs& seen) {
+    // Most bits deny a flaw or offer a cure. RSBA and RRSBA admit one, and two matter only to a hypervisor.
+    constexpr std::uint64_t admissions = 1 << 2 | 1 << 19, for_hypervisors = 1 << 3 | 1 << 6;
+    const auto assurances = [](const Msrs& msrs) {
+        const auto found = std::ranges::find(msrs, msr::arch_capabilities, &kvm_msr_entry::index);
+        return ((found == msrs.end() ? 0 : found->data) ^ admissions) & ~for_hypervisors;
+    };
+    if (const std::uint64_t lost = assurances(seen) & ~assurances(offered))
+        fail(
+            "this host's CPU has flaws that the guest does not guard against: bits {:#x} of "
+            "ARCH_CAPABILITIES",
+            lost);
+}
+
 // In both directions KVM stops at the first register that it refuses, and says how many came before.
 Msrs get_msrs(const Fd& vcpu, std::span<const std::uint32_t> indexes) {
     Msrs wanted;
