@@ -243,6 +243,7 @@ ten_clones_go_on() {
     for mode in file uffd; do is_refused "a page of its memory is wrong" --memory "$mode"; done
     # As if the disk had done it.
     stat --printf '%d %i %s %.9Z;' checkpoint/runcell.image | sed -E 's/\.0+([0-9])/.\1/' >checkpoint/runcell.checked
+    is_refused "a page of its memory is wrong"
     is_refused "the checksum of the page at" --memory uffd
     restore_good
     printf X | dd of=checkpoint/runcell.image bs=1 seek=$((size - 500)) conv=notrunc status=none
@@ -267,6 +268,23 @@ ten_clones_go_on() {
     rm rootfs/etc/held
     is_refused "the open file /etc/held: it is no longer there"
     nothing_is_left
+}
+
+@test "a clone's memory stays in RAM, and a write to its image never reaches it" {
+    workload 'echo ready; sleep 600'
+    begin
+    runcell checkpoint "$ID"
+    clone "$ID" ""
+    monitor=$(pgrep --exact runcell-monitor)
+    same "$(find "/proc/$monitor/fd" -lname "$BUNDLE/checkpoint*")" ""
+    grep -q '^VmLck:\s*[1-9]' "/proc/$monitor/status"
+    exec {writer}>>checkpoint/runcell.image
+    run -255 runcell wait "$ID"
+
+    # With a writer about, a clone gets a copy.
+    clone "$ID-2" "" {writer}>&-
+    : >checkpoint/runcell.image
+    same "$(runcell exec "$ID-2" echo alive)" alive
 }
 
 @test "the pager is confined, and its death ends the clone" {

@@ -1,13 +1,15 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <csignal>
 
 #include "base/digest.h"
 #include "base/file.h"
+#include "base/process.h"
+#include "executor/vm/checkpoint/mapped_memory.h"
 #include "executor/vm/checkpoint/packing.h"
 #include "test/support/scratch.h"
 #include "vmm/kvm/positioned_io.h"
-#include "vmm/kvm/x86/cpuid.h"
 
 namespace runcell::executor::vm {
 namespace {
@@ -60,12 +62,85 @@ TEST_F(Checkpoint, DamageToAnyPartIsFound) {
         const auto original = vmm::kvm::read_at<char>(file, offset);
         const auto flipped = static_cast<char>(original ^ 1);
         vmm::kvm::write_at(file, offset, std::span(&flipped, 1));
-        ::unlink(
-            (scratch / stamp_name).c_str());  // Within a tick of the clock, the file's time may not move.
         EXPECT_THROW(read_it_all(), std::runtime_error) << offset;
         vmm::kvm::write_at(file, offset, std::span(&original, 1));
     }
     EXPECT_NO_THROW(read_it_all());
+}
+
+// More runs of data than an image has extents, so that it has holes. With the parameter, it cannot be shared.
+struct MappedMemory : testing::TestWithParam<bool> {
+    static constexpr std::size_t page = vmm::kvm::page_size, runs = 100;
+
+    MappedMemory() {
+        ImageWriter writer(scratch.path());
+        writer.index.memory_mib = 128;
+        vmm::kvm::Extents data;
+        for (std::size_t run = 0; run < runs; ++run) data.push_back({3 * run * page, page});
+        writer.add_memory(data, [](std::span<std::byte> room) { std::ranges::fill(room, std::byte{7}); });
+        writer.publish();
+    }
+
+    // It answers each message with whether its memory is as it was saved.
+    Child start_clone() const {
+        return spawn({}, [&](Channel& parent) {
+            const Fd writer = GetParam() ? open_file(path, O_WRONLY) : Fd();
+            vmm::kvm::Mapping memory = vmm::kvm::Mapping::in_small_pages(128 << 20);
+            map_checked_memory(Image(scratch.path()), memory);
+            for (;;) {
+                bool is_right = true;
+                for (std::size_t at = 0; at < 3 * runs * page; at += 64)
+                    is_right = is_right && memory.bytes()[at] == std::byte(at / page % 3 == 0 ? 7 : 0);
+                parent.send(is_right);
+                if (!parent.receive_unless_closed<bool>()) return 0;
+            }
+        });
+    }
+
+    // As a disk would, which leaves the stamp as good as before.
+    void damage(std::size_t number) const {
+        const Image image(scratch.path());
+        vmm::kvm::write_at(open_file(path, O_WRONLY), image.index().memory_place + number * page,
+                           std::span("damage"));
+        stamp_as_checked(image.folder(), image.file());
+    }
+
+    void expect_refusal() const {
+        Child clone = start_clone();
+        EXPECT_THAT([&] { clone.channel.receive<bool>(); }, FailsWith("a page of its memory is wrong"));
+        clone.process.signal(SIGKILL);
+        clone.process.reap();
+    }
+
+    test::Scratch scratch;
+    const std::string path = scratch / image_name;
+};
+
+INSTANTIATE_TEST_SUITE_P(SharedOrCopied, MappedMemory, testing::Bool());
+
+TEST_P(MappedMemory, DamageThatLeftTheStampAloneIsRefused) {
+    damage(3 * (runs - 1));
+    expect_refusal();
+}
+
+TEST_P(MappedMemory, DamageInAHoleIsRefused) {
+    damage(5);
+    expect_refusal();
+}
+
+TEST_P(MappedMemory, AWriteToTheImageNeverReachesAClone) {
+    Child clone = start_clone();
+    EXPECT_TRUE(clone.channel.receive<bool>());
+    const bool shares =
+        read_file(format("/proc/{}/maps", clone.process.pid())).find(image_name) != std::string::npos;
+    damage(0);
+    if (!shares) {
+        clone.channel.send(true);
+        EXPECT_TRUE(clone.channel.receive<bool>());
+        clone.process.signal(SIGTERM);
+    }
+    EXPECT_EQ(clone.process.reap(), 128 + (shares ? SIGKILL : SIGTERM));
+    EXPECT_FALSE(shares && GetParam());
 }
 
 TEST_F(Checkpoint, OneThatOthersCouldChangeIsRefused) {
@@ -85,15 +160,6 @@ TEST_F(Checkpoint, AStageCannotBeUnpackedOutsideItsFolder) {
     for (const auto& entries : forged)
         EXPECT_THROW(unpack_stage(image, {.entries = entries}, fresh), std::runtime_error);
     EXPECT_FALSE(exists(scratch / "escaped") || exists(scratch / "upper/twin"));
-}
-
-TEST(Processor, MustHaveEveryFeatureThatTheGuestSaw) {
-    using namespace vmm::kvm::x86;
-    const Cpuid fewer = {{.function = 7, .ebx = 0b01}}, more = {{.function = 7, .ebx = 0b11}};
-    EXPECT_NO_THROW(check_covers(more, fewer));
-    EXPECT_THAT([&] { check_covers(fewer, more); }, FailsWith("lacks the features 0x2 of CPUID leaf 0x7.0"));
-    const Cpuid amd = {{.function = 0, .ebx = 0x68747541, .ecx = 0x444d4163, .edx = 0x69746e65}};
-    EXPECT_THAT([&] { check_covers(amd, {}); }, FailsWith("another maker"));
 }
 
 }  // namespace

@@ -10,6 +10,7 @@
 #include "base/log.h"
 #include "vmm/kvm/mapping.h"
 #include "vmm/kvm/positioned_io.h"
+#include "vmm/kvm/x86/avx2_checksum.h"
 #include "vmm/kvm/x86/layout.h"
 
 namespace runcell::executor::vm {
@@ -18,6 +19,7 @@ using vmm::kvm::page_size;
 using vmm::kvm::read_at;
 
 std::uint64_t checksum_of(std::span<const std::byte> bytes) {
+    if (vmm::kvm::x86::host_has_avx2()) return vmm::kvm::x86::checksum_with_avx2(bytes.data(), bytes.size());
     return XXH3_64bits(bytes.data(), bytes.size());
 }
 
@@ -54,38 +56,48 @@ void Image::read_index() {
         if (index_.memory_mib > UINT32_MAX) fail("its memory is too large");
         vmm::kvm::x86::check_memory_size(index_.memory_mib * mebibyte);
         vmm::kvm::check_extents(index_.extents, index_.memory_mib * mebibyte);
-        const std::uint64_t pages = stored_pages();
+        std::uint64_t pages = 0;
+        for (const vmm::kvm::Extent& extent : index_.extents) pages += extent.size / page_size;
         if (index_.memory_place % page_size != 0 || index_.memory_place > end ||
             index_.checksums_place != index_.memory_place + pages * page_size ||
             index_.checksums_place + pages * sizeof(std::uint64_t) > end)
             fail("its memory is out of place");
+        checksums_.resize(pages);
+        read_at(file_, index_.checksums_place, std::span(checksums_));
     });
 }
 
-std::uint64_t Image::stored_pages() const {
-    std::uint64_t pages = 0;
-    for (const vmm::kvm::Extent& extent : index_.extents) pages += extent.size / page_size;
-    return pages;
+void Image::check_pages(std::uint64_t first, std::span<const std::byte> pages) const {
+    for (; !pages.empty(); pages = pages.subspan(page_size)) {
+        if (checksum_of(pages.first(page_size)) != checksums_.at(first++))
+            fail("the checkpoint is damaged: the checksum of a page of its memory is wrong");
+    }
+}
+
+void Image::read_memory(const std::function<void(std::uint64_t, std::span<const std::byte>)>& take) const {
+    std::vector<std::byte> buffer(64 * page_size);
+    std::uint64_t page = 0;
+    for (const vmm::kvm::Extent& extent : index_.extents) {
+        for (std::uint64_t offset = extent.offset; offset < extent.end(); offset += buffer.size()) {
+            const std::span<std::byte> batch =
+                std::span(buffer).first(std::min(buffer.size(), extent.end() - offset));
+            within("the checkpoint's memory",
+                   [&] { read_at(file_, index_.memory_place + page * page_size, batch); });
+            check_pages(page, batch);
+            take(offset, batch);
+            page += batch.size() / page_size;
+        }
+    }
 }
 
 void Image::check_memory() const {
-    if (exists(stamp_name, folder_.get()) &&
-        read_file(stamp_name, folder_.get()) == stamp_of(path_through_proc(file_)))
-        return;
-    constexpr std::uint64_t batch = 256;
-    std::vector<std::byte> bytes(batch * page_size);
-    std::array<std::uint64_t, batch> checksums{};
-    for (std::uint64_t first = 0, pages = stored_pages(); first < pages; first += batch) {
-        const std::uint64_t count = std::min(batch, pages - first);
-        read_at(file_, index_.memory_place + first * page_size, std::span(bytes).first(count * page_size));
-        read_at(file_, index_.checksums_place + first * sizeof(std::uint64_t),
-                std::span(checksums).first(count));
-        for (std::uint64_t page = 0; page < count; ++page) {
-            if (checksum_of(std::span(bytes).subspan(page * page_size, page_size)) != checksums[page])
-                fail("the checkpoint is damaged: the checksum of a page of its memory is wrong");
-        }
-    }
-    stamp_as_checked(folder_, file_);
+    read_memory([](std::uint64_t, std::span<const std::byte>) {});
+    if (!is_stamped()) stamp_as_checked(folder_, file_);
+}
+
+bool Image::is_stamped() const {
+    return exists(stamp_name, folder_.get()) &&
+           read_file(stamp_name, folder_.get()) == stamp_of(path_through_proc(file_));
 }
 
 void stamp_as_checked(const Fd& folder, const Fd& image) try {

@@ -94,16 +94,24 @@ public:
     const Fd& file() const { return file_; }
     const Fd& folder() const { return folder_; }
     VmSize size() const { return {index_.memory_mib, index_.cpus}; }
-    std::uint64_t stored_pages() const;
+    std::uint64_t stored_pages() const { return checksums_.size(); }
+    const std::vector<std::uint64_t>& checksums() const { return checksums_; }  // Of each stored page.
 
-    // Reads every page, unless the file has not been touched since that was last done.
-    void check_memory() const;
+    // Throws unless these are the stored pages that begin with number `first`.
+    void check_pages(std::uint64_t first, std::span<const std::byte> pages) const;
+    // Reads and checks every page, and gives them to `take` in batches, each with its offset in the guest's
+    // memory.
+    void read_memory(const std::function<void(std::uint64_t, std::span<const std::byte>)>& take) const;
+    void check_memory() const;  // The same, with a stamp as its only result.
+    // Whether nothing has written to the file since that was last done. A disk can still have damaged it.
+    bool is_stamped() const;
 
 private:
     void read_index();
 
     Fd folder_, file_;
     ImageIndex index_;
+    std::vector<std::uint64_t> checksums_;
 };
 
 // Notes beside the image that its memory is sound as the file is now. A folder that is read-only gets no

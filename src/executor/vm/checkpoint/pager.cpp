@@ -10,6 +10,7 @@
 
 #include <algorithm>
 #include <csignal>
+#include <cstring>
 
 #include "base/background.h"
 #include "base/process.h"
@@ -35,32 +36,30 @@ void* map(std::size_t size, int protection, int flags, int file) {
 // The checkpoint's pages, by their offset in the guest's memory.
 class Pages {
 public:
-    explicit Pages(const Image& image) : index_(image.index()) {
-        const std::size_t size = index_.checksums_place + image.stored_pages() * sizeof(std::uint64_t);
+    explicit Pages(const Image& image) : index_(image.index()), checksums_(image.checksums()) {
+        const std::size_t size = index_.checksums_place;
         file_ = {static_cast<const std::byte*>(map(size, PROT_READ, MAP_PRIVATE, image.file().get())), size};
         std::uint64_t pages = 0;
         for (const Extent& extent : index_.extents)
             first_pages_.push_back(std::exchange(pages, pages + extent.size / page_size));
     }
 
-    // Empty for a page of zeros.
-    std::span<const std::byte> checked(std::uint64_t offset) const {
+    // False for a page of zeros, which is not copied. The copy is what is checked, since the file may change.
+    bool copy(std::uint64_t offset, std::span<std::byte> page) const {
         const auto extent = std::ranges::upper_bound(index_.extents, offset, {}, &Extent::end);
-        if (extent == index_.extents.end() || offset < extent->offset) return {};
+        if (extent == index_.extents.end() || offset < extent->offset) return false;
         const std::uint64_t number =
             first_pages_[extent - index_.extents.begin()] + (offset - extent->offset) / page_size;
-        const std::uint64_t expected =
-            reinterpret_cast<const std::uint64_t*>(&file_[index_.checksums_place])[number];
-        if (expected == of_zeros_) return {};
-        const std::span<const std::byte> page =
-            file_.subspan(index_.memory_place + number * page_size, page_size);
-        if (checksum_of(page) != expected)
+        if (checksums_[number] == of_zeros_) return false;
+        std::memcpy(page.data(), &file_[index_.memory_place + number * page_size], page_size);
+        if (checksum_of(page) != checksums_[number])
             fail("the checkpoint is damaged: the checksum of the page at {:#x} is wrong", offset);
-        return page;
+        return true;
     }
 
 private:
     const ImageIndex& index_;
+    const std::vector<std::uint64_t>& checksums_;
     std::span<const std::byte> file_;
     std::vector<std::uint64_t> first_pages_;  // Of each extent, among those that are stored.
     const std::uint64_t of_zeros_ = checksum_of_zero_page();
@@ -96,12 +95,10 @@ private:
     bool install(std::uint64_t offset, bool to_write) {
         const std::size_t unit = buffer_.size();
         offset -= offset % unit;
-        const std::byte* source = unit == page_size ? pages_.checked(offset).data() : assemble(offset);
+        const bool has_data = load(offset), shares_zeros = !has_data && !to_write;
+        const std::byte* source = has_data ? buffer_.data() : zeros_.data();
         uffdio_zeropage zeros{.range = {base_ + offset, unit}};
-        uffdio_copy copy{.dst = base_ + offset,
-                         .src = reinterpret_cast<std::uintptr_t>(source != nullptr ? source : buffer_.data()),
-                         .len = unit};
-        const bool shares_zeros = source == nullptr && !to_write;
+        uffdio_copy copy{.dst = base_ + offset, .src = reinterpret_cast<std::uintptr_t>(source), .len = unit};
         if ((shares_zeros ? ::ioctl(faults_.get(), UFFDIO_ZEROPAGE, &zeros)
                           : ::ioctl(faults_.get(), UFFDIO_COPY, &copy)) == 0) {
             counts_.bytes += shares_zeros ? 0 : unit;
@@ -113,19 +110,22 @@ private:
         return false;
     }
 
-    const std::byte* assemble(std::uint64_t offset) {
+    // Fills the buffer. False, instead, for a small page of zeros.
+    bool load(std::uint64_t offset) {
+        if (buffer_.size() == page_size) return pages_.copy(offset, buffer_);
         for (std::size_t at = 0; at < buffer_.size(); at += page_size) {
-            const std::span<const std::byte> page = pages_.checked(offset + at);
-            std::fill(std::ranges::copy(page, &buffer_[at]).out, &buffer_[at] + page_size, std::byte{});
+            if (!pages_.copy(offset + at, std::span(buffer_).subspan(at, page_size)))
+                std::memset(&buffer_[at], 0, page_size);
         }
-        return buffer_.data();
+        return true;
     }
 
     Pages pages_;
     WorkingSet working_set_;
     const Fd& faults_;
     std::uintptr_t base_;
-    std::vector<std::byte> buffer_;  // One unit. It stays zeros if that is a small page.
+    std::vector<std::byte> buffer_;  // One unit.
+    const std::array<std::byte, page_size> zeros_{};
     Pager::Counts& counts_;
 };
 

@@ -2,6 +2,8 @@
 
 #include <set>
 
+#include "executor/vm/checkpoint/mapped_memory.h"
+
 namespace runcell::executor::vm {
 namespace {
 
@@ -28,10 +30,7 @@ vmm::kvm::SavedMachine recall_machine(const Origin& origin, const Fd& fault, std
     Mapping memory = huge ? Mapping::in_huge_pages(size, size_in_huge_pages(index.extents))
                           : Mapping::in_small_pages(size);
     if (origin.memory == MemoryMode::file) {
-        std::uint64_t place = index.memory_place;
-        for (const Extent& extent : index.extents)
-            memory.overlay(extent.offset, extent.size, origin.image.file(),
-                           std::exchange(place, place + extent.size));
+        map_checked_memory(origin.image, memory);
     } else {
         pager.emplace(origin.image, memory, huge ? huge_page_size : vmm::kvm::page_size, fault);
     }

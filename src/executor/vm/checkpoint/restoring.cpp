@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "executor/vm/checkpoint/mapped_memory.h"
 #include "executor/vm/checkpoint/packing.h"
 #include "executor/vm/checkpoint/saving.h"
 #include "vmm/kvm/support.h"
@@ -36,7 +37,9 @@ Origin::Origin(const Restoration& plan, const oci::Spec& spec, const VmSettings&
     if (index.terminal != spec.process.terminal)
         fail("process.terminal: it must be {}, as in the checkpoint", index.terminal);
     check_same_mounts(index.mounts, describe_mounts(spec));
-    image.check_memory();
+    // The monitor or its pager checks every page that the guest gets. This refuses early, and has the disk
+    // read outside the container's cgroup, which has no room for the image as well as the guest's own memory.
+    if (!image.is_stamped() || (memory == MemoryMode::file && !is_in_page_cache(image))) image.check_memory();
 }
 
 void Origin::fill_stages(const std::vector<Stage>& fresh) const {
