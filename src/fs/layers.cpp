@@ -16,8 +16,6 @@ namespace {
 
 using Event = StageJournal::Event;
 
-constexpr const char* draft = "copy";
-
 dev_t device_of(const struct statx& status) {
     return makedev(status.stx_dev_major, status.stx_dev_minor);
 }
@@ -129,7 +127,9 @@ Fd Layers::open(const std::string& path, bool is_upper) const {
     return is_upper ? upper_.open_regular(path, O_RDWR) : lower_.open_regular(path, O_RDONLY);
 }
 
-void Layers::make_copy(const std::string& path, const Tree::Found& original, bool with_contents) const {
+void Layers::make_copy(const std::string& path, const std::string& name, const Tree::Found& original,
+                       bool with_contents) const {
+    const char* draft = name.c_str();
     const struct statx& status = original.status;
     for (const int kind : {0, AT_REMOVEDIR}) ::unlinkat(work_.get(), draft, kind);
     if (S_ISREG(status.stx_mode)) {
@@ -149,18 +149,45 @@ void Layers::make_copy(const std::string& path, const Tree::Found& original, boo
     copy_times(work_, draft, status);
 }
 
-// The copy is made aside and moved into place, so a stage that is killed holds no half of one.
+// Copies are made aside, synced and moved into place, so neither a kill nor a power cut leaves half of one.
+// Their lines in the journal need no sync: a copy that has lost its line is a conflict.
+void Layers::copy_up_together(const std::vector<std::string>& paths, bool with_contents) {
+    std::vector<std::string> filled;
+    for (std::size_t index = 0; index < paths.size(); ++index) {
+        const std::optional<Tree::Found> original = find_lower(paths[index]);
+        if (!original) refuse(ENOENT);
+        journal_.note(Event::copied, paths[index], Fingerprint::of(original->status));
+        make_copy(paths[index], std::to_string(index), *original, with_contents);
+        if (with_contents && S_ISREG(original->status.stx_mode) && original->status.stx_size > 0)
+            filled.push_back(format("/{}", index));
+    }
+    if (!filled.empty()) Tree(duplicate(work_.get())).sync(filled);
+    for (std::size_t index = 0; index < paths.size(); ++index) {
+        const std::string& path = paths[index];
+        const Fd parent = upper_.open_folder(parent_path(path));
+        const struct statx parent_status = examine(parent);
+        const std::string draft = std::to_string(index);
+        check(::renameat(work_.get(), draft.c_str(), parent.get(), file_name(path).c_str()), "copy", path);
+        unsynced_folders_.insert(parent_path(path));
+        copy_times(parent, ".", parent_status);
+    }
+}
+
 void Layers::copy_up(const std::string& path, bool with_contents) {
     if (upper_.find(path)) return;
-    const std::optional<Tree::Found> original = find_lower(path);
-    if (!original) refuse(ENOENT);
+    if (!find_lower(path)) refuse(ENOENT);
     copy_up(parent_path(path));
-    journal_.note(Event::copied, path, Fingerprint::of(original->status));
-    make_copy(path, *original, with_contents);
-    const Fd parent = upper_.open_folder(parent_path(path));
-    const struct statx parent_status = examine(parent);
-    check(::renameat(work_.get(), draft, parent.get(), file_name(path).c_str()), "copy", path);
-    copy_times(parent, ".", parent_status);
+    copy_up_together({path}, with_contents);
+}
+
+void Layers::sync_copies() {
+    if (is_unsynced_clone_) {
+        upper_.sync_file_system();
+    } else {
+        upper_.sync({unsynced_folders_.begin(), unsynced_folders_.end()});
+    }
+    unsynced_folders_.clear();
+    is_unsynced_clone_ = false;
 }
 
 Fd Layers::make_way_for(const std::string& path) {
@@ -198,15 +225,27 @@ void Layers::remove(const std::string& path, bool is_folder) {
           "remove", path);
 }
 
-// Leaves the path, and all below it, as it looks but wholly in the upper tree.
-void Layers::detach(const std::string& path) {
+// Adds the path and those below it that show something of the lower tree, each folder before what it holds.
+void Layers::list_lower_tree(const std::string& path, std::vector<std::string>& paths) {
     const std::optional<Tree::Found> lower = find_lower(path);
     if (!lower) return;
-    copy_up(path);
+    paths.push_back(path);
     if (S_ISDIR(lower->status.stx_mode) && S_ISDIR(get(path).status.stx_mode)) {
-        for (const auto& [name, type] : list(path)) detach(join_path(path, name));
+        for (const auto& [name, type] : list(path)) list_lower_tree(join_path(path, name), paths);
     }
-    hide(path);
+}
+
+// Leaves the path, and all below it, as it looks but wholly in the upper tree.
+void Layers::detach(const std::string& path) {
+    std::vector<std::string> paths, missing;
+    list_lower_tree(path, paths);
+    if (paths.empty()) return;
+    copy_up(parent_path(path));
+    std::ranges::copy_if(paths, std::back_inserter(missing),
+                         [&](const std::string& each) { return !upper_.find(each); });
+    copy_up_together(missing, true);
+    sync_copies();  // Or a power cut could leave the originals hidden, and nothing in their place.
+    for (auto each = paths.rbegin(); each != paths.rend(); ++each) hide(*each);
 }
 
 void Layers::rename(const std::string& from, const std::string& to, unsigned flags) {
@@ -224,10 +263,15 @@ void Layers::rename(const std::string& from, const std::string& to, unsigned fla
     detach(from);
     if (exchange) detach(to);
     copy_up(parent_path(to));
+    // A file covers the one that it replaces. To hide that would delete it, if a power cut undid the rename.
+    if (const std::optional<Tree::Found> covered = is_folder ? std::nullopt : find_lower(to)) {
+        journal_.note(Event::copied, to, Fingerprint::of(covered->status));
+        unsynced_folders_.insert(parent_path(to));
+    }
     check(::renameat2(upper_.open_folder(parent_path(from)).get(), file_name(from).c_str(),
                       upper_.open_folder(parent_path(to)).get(), file_name(to).c_str(), flags),
           "rename", from);
-    hide(to);  // Last, so that the name is never missing.
+    if (is_folder) hide(to);  // Last, so that the name is never missing.
 }
 
 }  // namespace runcell::fs

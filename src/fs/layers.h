@@ -3,6 +3,7 @@
 #pragma once
 
 #include <map>
+#include <set>
 #include <vector>
 
 #include "base/archive.h"
@@ -48,6 +49,10 @@ public:
     void remove(const std::string& path, bool is_folder);
     void rename(const std::string& from, const std::string& to, unsigned flags);
 
+    // Puts on the disk the names of the copies so far, which the client takes to have been there all along.
+    void sync_copies();
+    void note_restored() { is_unsynced_clone_ = true; }
+
     // Makes an upper file's status what the client should see.
     void present(struct statx& status, const std::string& path, bool is_upper);
 
@@ -57,7 +62,10 @@ public:
 private:
     std::optional<Tree::Found> find_lower(const std::string& path) const;
     bool is_public(const std::string& path, const struct statx& status) const;
-    void make_copy(const std::string& path, const Tree::Found& original, bool with_contents) const;
+    void make_copy(const std::string& path, const std::string& name, const Tree::Found& original,
+                   bool with_contents) const;
+    void copy_up_together(const std::vector<std::string>& paths, bool with_contents);
+    void list_lower_tree(const std::string& path, std::vector<std::string>& paths);
     void hide(const std::string& path);
     void detach(const std::string& path);
     void check_may_vanish(const std::string& path) const;
@@ -70,6 +78,8 @@ private:
     bool one_owner_;
     struct statx lower_top_;
     InodeNumbers numbers_;
+    std::set<std::string> unsynced_folders_;  // Those that have been given a copy.
+    bool is_unsynced_clone_ = false;
 };
 
 // For a copy or a new file. An owner that this process's namespace lacks is left out.

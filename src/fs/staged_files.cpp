@@ -208,14 +208,15 @@ void Staged::sync(Handle handle, bool data_only) {
     Descriptor file = node.is_upper ? node.contents : nullptr;
     if (node.type == S_IFDIR && layers_.get(path_of(node)).is_upper)
         file = std::make_shared<Fd>(layers_.upper().open_folder(path_of(node), O_RDONLY));
-    lock.unlock();
     if (!file) return;
+    layers_.sync_copies();
+    lock.unlock();
     layers_.journal().sync();
     check(data_only ? ::fdatasync(file->get()) : ::fsync(file->get()), "sync");
 }
 
 void Staged::sync_mount(NodeId /*id*/) {
-    check(::syncfs(layers_.upper().open_folder("/", O_RDONLY).get()), "sync");
+    layers_.upper().sync_file_system();
 }
 
 bool Staged::try_lock_file(Handle handle, short type) {

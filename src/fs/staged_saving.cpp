@@ -82,6 +82,7 @@ void Staged::restore(std::string_view saved, const Carry& carry) {
     Archive archive(saved);
     archive(last_id_, nodes);
     archive.expect_end();
+    layers_.note_restored();
 
     for (const SavedNode& node : nodes) {
         const bool sound = node.id == NodeId::root ? node.parent == NodeId::none && node.references > 0

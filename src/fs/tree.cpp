@@ -58,6 +58,23 @@ Fd Tree::open_regular(const std::string& path, int flags) const {
     return file;
 }
 
+// Each fsync waits for the disk, but syncfs also waits for all that others have written.
+void Tree::sync(const std::vector<std::string>& paths) const {
+    constexpr std::size_t most_synced_singly = 64;
+    if (paths.size() > most_synced_singly) return sync_file_system();
+    for (const std::string& path : paths) {
+        const std::optional<Found> found = find(path);
+        if (!found || (!S_ISREG(found->status.stx_mode) && !S_ISDIR(found->status.stx_mode))) continue;
+        const Fd file = open(path, O_RDONLY | O_NONBLOCK | O_NOCTTY);
+        if (!file) return sync_file_system();
+        check(::fsync(file.get()), "sync", path);
+    }
+}
+
+void Tree::sync_file_system() const {
+    check(::syncfs(open_folder("/", O_RDONLY).get()), "sync");
+}
+
 std::string target_of(const Fd& symlink) {
     char target[PATH_MAX];
     return {target, target + check(::readlinkat(symlink.get(), "", target, sizeof target), "read a symlink")};

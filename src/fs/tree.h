@@ -6,6 +6,7 @@
 
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "base/fd.h"
 
@@ -23,6 +24,10 @@ public:
     std::optional<Found> find(const std::string& path) const;
     Fd open_folder(const std::string& path, int flags = O_PATH) const;
     Fd open_regular(const std::string& path, int flags) const;
+
+    // Puts these files and folders on the disk, if they exist. The tree must lie on one file system.
+    void sync(const std::vector<std::string>& paths) const;
+    void sync_file_system() const;
 
 private:
     Fd open(const std::string& path, int flags) const;

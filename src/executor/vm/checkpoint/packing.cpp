@@ -110,7 +110,6 @@ PackedStage pack_stage(ImageWriter& image, const Fd& store) {
 
 void unpack_stage(const Image& image, const PackedStage& stage, const fs::StageFolders& fresh) {
     const fs::Tree upper(duplicate(fresh.upper.get()));
-    unpack_contents(image, stage.journal, fresh.journal);
     for (const PackedEntry& entry : stage.entries) {
         if (entry.path != join_path("/", entry.path) ||
             (!S_ISLNK(entry.mode) && !entry.target.empty() && !entry.target.starts_with('/')))
@@ -120,6 +119,8 @@ void unpack_stage(const Image& image, const PackedStage& stage, const fs::StageF
     // Filling a folder changes its time, and its mode may forbid it.
     for (auto entry = stage.entries.rbegin(); entry != stage.entries.rend(); ++entry)
         within(printable(entry->path), [&] { set_attributes(upper, *entry); });
+    // Last, so that a restore which is cut short can replace or delete nothing underneath.
+    unpack_contents(image, stage.journal, fresh.journal);
 }
 
 }  // namespace runcell::executor::vm
