@@ -31,7 +31,6 @@ make_every_kind() {
     same "$(stage diff --json | jq --compact-output '.[] | select(.path == "kept") | [.change, .before.mode, .after.mode]')" '["mode","0644","0755"]'
 
     cp -a . ../patched
-    mkdir ../patched/empty
     stage diff | (cd ../patched && git apply)
     same "$(contents_of ../patched)" "$(contents_of ../expected)"
 
@@ -122,9 +121,114 @@ random_script() {
     run -1 stage apply first mistyped
     contains "$output" "no change at $PROJECT/mistyped"
     stage drop
+    stage drop
     run -1 stage apply
     contains "$output" dropped
     same "$(ls . a/b)" .: a kept src "" a/b: one
+}
+
+@test "with no id, a command means this folder's latest run that has changes, and names it" {
+    about_reviewing
+    mkdir ../other ../unused inner
+    echo precious >../other/file
+    hand_over
+    attempt --name first 'touch one'
+    attempt --name reused 'touch two'
+    attempt --name reused true
+    (cd ../other && attempt --name reused --mount "$PROJECT:/p:staged" 'rm file' && attempt --name src 'rm file')
+    (cd inner && attempt true && same "$(stage apply)" "")
+    cd ../unused
+    run -1 stage apply
+    contains "$output" "has staged this folder"
+    cd "$PROJECT"
+    run -1 stage apply src
+    contains "$output" "both a path here and a run of another folder"
+
+    same "$(stage list reused)" "added     two"
+    run -0 stage list
+    contains "${lines[0]}" "the run reused ("
+    same "$(stage list "${lines[1]##* }")" "added     one"
+    same "$(cd src && stage apply 2>../../said)" "added     two"
+    contains "$(<../said)" "the run reused ("
+    same "$(stage apply) $(stage apply)$(<../other/file)" "added     one precious"
+}
+
+# odd_script SEED COUNT: every kind of contents, under names that git must quote.
+odd_script() {
+    cat <<'END'
+n0=a n1='b "c\' n2=$(printf 'd\n\303\251\377\t-')
+text() { seq "$1"; }; unended() { printf 'x\r\n-- %s ' "$1"; }; empty() { :; }; binary() { seq "$1" | gzip; }
+END
+    awk -v seed="$1" -v count="$2" '
+        function path(text) { do text = text "/$n" int(rand() * 3); while (rand() < 0.45); return "\"." text "\"" }
+        BEGIN {
+            srand(seed)
+            kinds = split("mkdir -p P|mkdir -p P|text N >P|text N >>P|unended N >P|empty >P|binary N >P|binary N >>P|rm P|rm P|rm -r P|mv -T P P|ln -sfT /none/N P|chmod +x P", kind, "|")
+            while (count--) {
+                line = kind[1 + int(rand() * kinds)]
+                while (sub(/P/, path(""), line)) continue
+                sub(/N/, 1 + int(rand() * 90), line)
+                print "(" line ") 2>&- || :"
+            }
+        }'
+}
+
+@test "git apply makes of a diff the tree that stage apply makes, for random changes" {
+    about_reviewing
+    umask 022
+    for seed in $(seq "${SEEDS:-20}"); do
+        echo "seed $seed"
+        rm -rf ./* ../patched
+        odd_script "$((seed + 1000))" 50 | sh
+        hand_over
+        cp -a . ../patched
+        attempt "$(odd_script "$seed" 40)"
+        stage diff | (cd ../patched && git apply --whitespace=nowarn)
+        stage apply >/dev/null
+        same "$(contents_of ../patched)" "$(contents_of .)"
+    done
+}
+
+@test "a diff carries large files, and applies below the top of a repository" {
+    about_reviewing
+    as_user git init --quiet
+    seq 2500000 | tee src/grown >src/large-deleted
+    hand_over
+    cp -a . ../patched
+    cd src
+    attempt 'yes | head -c 17M >large; echo more >>grown; rm large-deleted; mkfifo pipe; mv pipe deleted'
+    stage diff | (cd ../../patched/src && as_user git apply)
+    contains "$(stage diff --json large)" "one over 16 MiB"
+    stage apply
+    same "$(contents_of ../../patched/src) $(stat --format %s large)" "$(contents_of .) $((17 << 20))"
+}
+
+@test "git refuses a diff that cannot give what apply gives, and a mode that it loses is named" {
+    about_reviewing
+    refused() {
+        before=$(stamps_of .)
+        stage diff >../patch
+        run ! git apply ../patch
+        contains "$output" "$1"
+        same "$(stamps_of .)" "$before"
+        stage drop
+    }
+    mkfifo pipe
+    hand_over
+    attempt 'touch new; rm pipe'
+    refused "a special file"
+    attempt 'touch new; truncate --size 2G huge'
+    refused "over the 1023 MiB"
+    attempt 'touch new; mkdir -p .git/hooks; echo evil >.git/hooks/pre-commit'
+    contains "$(stage diff)" +evil
+    refused "git takes no patch to .git"
+    attempt 'touch new; echo theirs >kept'
+    echo mine >>kept
+    refused "a conflict: kept"
+
+    attempt 'chmod 600 kept; mkdir -m 700 private'
+    stage diff 2>../said | git apply
+    contains "$(<../said)" "will not give these modes, as \`stage apply\` does: kept (600), private (700)"
 }
 
 @test "apply refuses the whole batch if the user has changed, added, removed or linked one of its paths" {
@@ -154,6 +258,106 @@ random_script() {
     wait $!
     run -1 stage apply
     same "$(<kept)" kept mine
+}
+
+# meddle CHANGE SAVE: applies a change again and again, and each time the user saves "mine" one step later.
+meddle() {
+    local step status
+    for ((step = 1; ; step++)); do
+        echo "$1; $2; step $step"
+        rm -rf ./* ../reached
+        echo old >file
+        hand_over
+        attempt "$1"
+        status=0
+        "$FIXTURES/bin/at-step" "$step" "touch ../reached; $2" "$(command -v env)" "${KEEPING[@]:1}" stage apply 3>&- || status=$?
+        [[ -e ../reached ]] || break
+        [[ $2 != *../go* ]] || { echo >../go && cat ../gone; }
+        [[ $status != 137 ]] || stage apply || :
+        stage drop
+        grep -rq mine ./*
+        same "$(find . -name '.runcell-*')" ""
+        [[ $status != 0 ]] || same "$(find . -name '*.runcell-kept')" ""
+    done
+    ((step > 6))
+}
+
+@test "no version that the user saves at any step of an apply is lost, even if that is then killed" {
+    about_reviewing
+    mkfifo ../go ../gone
+    held='exec 9>>file; { read -r _ <../go; echo mine >&9; echo >../gone; } &'
+    for change in 'echo new >file' 'rm file'; do
+        meddle "$change" 'echo mine >>file'
+        meddle "$change" 'echo mine >saved; mv saved file'
+        meddle "$change" "$held"
+    done
+    meddle 'echo new >added' 'echo mine >added; kill -KILL $1'
+    meddle 'rm file; mkdir file; echo new >file/inner' 'if [ -d file ]; then echo mine >file/inner; else echo mine >file; fi'
+}
+
+@test "an edit that a killed apply had just displaced is given back" {
+    about_reviewing
+    attempt 'echo new >kept'
+    run -137 strace -qq -o /dev/null -e inject=syncfs:signal=KILL:when=2 "${KEEPING[@]}" stage apply
+    echo mine >>"$(echo .runcell-*-old)"
+    run -1 stage apply
+    contains "$output" "is in $PROJECT/kept.runcell-kept"
+    same "$(cat kept kept.runcell-kept)" new kept mine
+}
+
+@test "apply refuses a file that is open for writing, and copes with hard links and a plain rename" {
+    about_reviewing
+    ln kept twin
+    ln kept triplet
+    attempt 'echo new >kept; echo other >twin; rm triplet; touch added'
+    run -1 stage apply 9>>kept
+    contains "$output" "kept, triplet, twin open for writing"
+    stage apply twin 9<kept
+    strace -qq -o ../trace -e inject=renameat2:error=EINVAL "${KEEPING[@]}" stage apply
+    grep -q 'RENAME_EXCHANGE.*INJECTED' ../trace
+    same "$(ls -A; cat kept twin)" added kept src twin new other
+}
+
+@test "a file whose writers cannot be told is kept" {
+    about_reviewing
+    [[ -n $USER_ID ]] || skip "root can tell of any local file"
+    chown 0:0 kept
+    attempt 'rm kept'
+    stage apply
+    same "$(ls; cat kept.runcell-kept)" kept.runcell-kept src kept
+}
+
+@test "a power cut leaves no half of a copy, and takes nothing of a run that has ended" {
+    needs_root
+    cd "$BUNDLE"
+    truncate --size 32M disk.image
+    mkfs.ext4 -q -b 4096 -E lazy_itable_init=0,lazy_journal_init=0 disk.image
+    mkdir "$RECORDS"
+    mount -o loop,noauto_da_alloc,commit=600 disk.image "$RECORDS" || skip "this host has no loop device or no ext4"
+    mkfifo input
+    cd "$PROJECT"
+    seq 100000 | tee log tree >../numbers
+    "${KEEPING[@]}" try -- sh -c 'chmod 755 log; mv tree moved; mv src lib; echo ready
+        read -r _; echo late >late' 0<>../input &>../out 3>&- &
+    eventually grep -q ready ../out
+    sync "$RECORDS"/*.stage/0/journal # Which commits every name, and no other file's data.
+    cp ../disk.image ../during.image
+    echo >../input
+    wait $!
+    cp ../disk.image ../ended.image
+    umount "$RECORDS"
+
+    mount -o loop ../during.image "$RECORDS"
+    run -1 stage apply
+    contains "$output" "files may be incomplete"
+    cp -a . ../patched
+    stage diff . | (cd ../patched && git apply)
+    umount "$RECORDS"
+    mount -o loop ../ended.image "$RECORDS"
+    stage apply
+    umount "$RECORDS"
+    same "$(cat late lib/deleted ../patched/lib/deleted)" late gone gone
+    for file in {.,../patched}/{log,moved}; do cmp "$file" ../numbers; done
 }
 
 @test "apply brings in no setuid bit, special file or hook of git's, unless that is named" {

@@ -1,3 +1,5 @@
+#include <sys/file.h>
+
 #include "base/clock.h"
 #include "cli/command.h"
 #include "cli/duration.h"
@@ -12,12 +14,6 @@ constexpr Flag flags[] = {
     {"all", "a", "", "runs of any age"},
     {"force", "f", "", "also those with changes that were neither applied nor dropped"}};
 
-bool may_hold_work(const runtime::Run& run) try {
-    return !runtime::changes_in(runtime::open_stages(run)).empty();
-} catch (const std::runtime_error&) {
-    return true;
-}
-
 int prune(const Invocation& call) {
     using std::chrono::days;
     const bool all = call.arguments.on("all");
@@ -27,7 +23,8 @@ int prune(const Invocation& call) {
     std::size_t removed = 0, kept = 0;
     for (const runtime::Run& run : runtime::Run::all(call.settings.records)) {
         if ((!all && run.began() > newest) || run.is_going_on()) continue;
-        if (!call.arguments.on("force") && may_hold_work(run)) {
+        const Fd lock = run.lock_stages(LOCK_EX);
+        if (!call.arguments.on("force") && runtime::may_hold_work(run)) {
             ++kept;
         } else {
             run.remove();

@@ -9,13 +9,17 @@
 #include "cli/command.h"
 #include "container/user_namespace.h"
 #include "runtime/stage/apply.h"
+#include "runtime/stage/diff.h"
+#include "runtime/stage/finding.h"
 #include "runtime/stage/listing.h"
+#include "runtime/stage/patch.h"
 
 namespace runcell::cli {
 namespace {
 
 using runtime::Change;
 using runtime::Run;
+using Originals = runtime::Leftovers::Originals;
 
 constexpr Flag flags[] = {{"json", "", "", "for list and diff: print JSON"},
                           {"dry-run", "n", "", "for apply: check and list, and change nothing"}};
@@ -27,6 +31,16 @@ struct Review {
     std::vector<std::string> paths;
 
     std::vector<Change> chosen() const { return runtime::choose(runtime::changes_in(stages), paths); }
+    runtime::Batch batch() const { return runtime::plan_batch(runtime::changes_in(stages), paths); }
+
+    // Why its changes cannot be taken unseen, if they cannot.
+    std::optional<std::string> doubt() const {
+        const Json record = run.record();
+        if (!paths.empty() || Field(record)["stagesSynced"].or_else(true)) return std::nullopt;
+        return "the run was cut off before all that it wrote was on the disk, so files may be incomplete; "
+               "read "
+               "the diff, then name the paths to take (`.` for all)";
+    }
 };
 
 void list(const Review& review) {
@@ -35,45 +49,80 @@ void list(const Review& review) {
     for (const Change& change : changes) print(runtime::line_for(change));
 }
 
+// Where the patch's paths start. Of several staged folders, only the one that the user is in can serve.
+std::string folder_of_patch(const Review& review, const runtime::Batch& batch) {
+    if (review.stages.size() == 1) return review.stages.front().source;
+    for (const runtime::Stage& stage : review.stages) {
+        const auto is_its = [&](const Change& change) { return change.stage == &stage; };
+        const auto held_back_is_its = [&](const auto& held) { return is_its(held.first); };
+        if (is_within(absolute_path("."), stage.source) && std::ranges::all_of(batch.changes, is_its) &&
+            std::ranges::all_of(batch.held_back, held_back_is_its))
+            return stage.source;
+    }
+    if (!batch.changes.empty()) log::warning("the run staged several folders: this diff applies only in /");
+    return "/";
+}
+
+// Made whole before any is printed, since git would take the start of one that failed for all of it.
+void print_patch(const Review& review) {
+    const runtime::Batch batch = review.batch();
+    runtime::Patch patch = runtime::make_patch(batch, folder_of_patch(review, batch));
+    if (const auto changed = runtime::conflicts_in(batch); !changed.empty())
+        patch.make_git_refuse(
+            format("a conflict: {} changed since the run began", runtime::first_of(changed)));
+    if (const auto doubt = review.doubt(); doubt && !batch.changes.empty()) patch.make_git_refuse(*doubt);
+    for (const std::string& warning : patch.warnings) log::warning(warning);
+    for (const std::string& piece : patch.pieces) print(piece);
+}
+
 void diff(const Review& review) {
+    const bool json = review.arguments.on("json");
+    if (!json && ::isatty(STDOUT_FILENO) != 1) return print_patch(review);
     Json all = Json::array();
     for (const Change& change : review.chosen()) {
-        const std::string text = runtime::unified_diff(change);
-        if (review.arguments.on("json")) {
+        const std::string text = runtime::diff_for_review(change);
+        if (json) {
             Json entry = runtime::changes_as_json({change}).items().front();
             entry["diff"] = runtime::plain_json(text);
             all.push_back(std::move(entry));
         } else {
-            print(::isatty(STDOUT_FILENO) == 1 ? runtime::coloured_for_terminal(text) : text);
+            print(runtime::coloured_for_terminal(text));
         }
     }
-    if (review.arguments.on("json")) print(all.pretty());
+    if (json) print(all.pretty());
 }
 
 void apply(const Review& review) {
-    const runtime::Batch batch = runtime::plan_batch(runtime::changes_in(review.stages), review.paths);
-    if (!review.arguments.on("dry-run")) runtime::apply(batch);
+    const bool dry_run = review.arguments.on("dry-run");
+    if (!dry_run) runtime::recover(review.stages, Originals::discard);
+    const runtime::Batch batch = review.batch();
+    if (const auto doubt = review.doubt(); doubt && !batch.changes.empty())
+        fail("nothing was applied: {}", *doubt);
+    runtime::refuse_conflicts(batch);
+    if (!dry_run) runtime::apply(batch);
     for (const Change& change : batch.changes) print(runtime::line_for(change));
     for (const auto& [change, reason] : batch.held_back)
         log::warning(format("{} was left out: {}", change.name, reason));
 }
 
 void drop(const Review& review) {
-    for (const runtime::Stage& stage : review.stages) runtime::remove_drafts(stage);
+    runtime::recover(review.stages, Originals::keep);
     review.paths.empty() ? review.run.remove_stages() : runtime::give_up(review.chosen());
 }
 
-// Takes its id from the front of `operands`, if it is there.
-Run find_run(const std::string& records, std::vector<std::string>& operands) {
-    if (std::optional<Run> named = operands.empty() ? std::nullopt : Run::find(records, operands.front())) {
-        operands.erase(operands.begin());
-        return std::move(*named);
+void announce(const runtime::MeantRun& meant, bool with_earlier) {
+    const Json document = meant.run.record();
+    const Field record(document);
+    const std::string line = format("the run {} ({}): {}", record["id"].as<std::string>(), meant.run.name(),
+                                    join(record["command"].list<std::string>(), " ").substr(0, 60));
+    write_all(STDERR_FILENO, format("runcell: {}\n", printable(line)));
+    std::vector<std::string> earlier;
+    for (const Run& run : meant.earlier) {
+        if (with_earlier && runtime::may_hold_work(run)) earlier.push_back(run.name());
     }
-    for (Run& run : Run::all(records)) {
-        const Json record = run.record();
-        if (!Field(record)["stages"].items().empty()) return std::move(run);
-    }
-    fail("no run in {} has staged a folder: `runcell try` does", records);
+    if (!earlier.empty())
+        write_all(STDERR_FILENO, format("runcell: earlier runs that also have changes: {}\n",
+                                        printable(runtime::first_of(earlier))));
 }
 
 // From the current folder if that is staged, and otherwise from the one that is.
@@ -95,12 +144,12 @@ int stage(const Invocation& call) {
     container::become_own_root();  // A workload can leave files that their owner may not read.
 
     std::vector<std::string> paths(call.arguments.operands().begin() + 1, call.arguments.operands().end());
-    const Run run = find_run(call.settings.records, paths);
+    const runtime::MeantRun meant = runtime::find_meant_run(call.settings.records, paths);
+    const Run& run = meant.run;
+    if (!meant.is_plain) announce(meant, action == list);
     if (run.is_going_on()) fail("the run {} is still going on", run.name());
-    const Fd lock = run.stage_folder();
+    const Fd lock = run.lock_stages(only_looks ? LOCK_SH : LOCK_EX);
     if (!lock) fail("the run {} has no stage: it made none, or that was dropped", run.name());
-    check(uninterrupted([&] { return ::flock(lock.get(), only_looks ? LOCK_SH : LOCK_EX); }),
-          "lock the stage");
 
     std::vector<runtime::Stage> stages;
     try {

@@ -60,6 +60,7 @@ Json opening_record(const Settings& settings, const RunFacts& facts, std::chrono
         {"outcome", Json::object({{"kind", unknown}, {"status", unknown}})},
         {"resources", Json::object({{"cpuNs", unknown}, {"peakMemoryBytes", unknown}})},
         {"stages", stages},
+        {"stagesSynced", stages.items().empty()},
         {"changes", unknown},
         {"refused", unknown},
         {"isolation",
@@ -96,9 +97,12 @@ void add_ending(Json& record, Container& container) {
     record["resources"] = resources_used({subject.cgroup.hierarchies()});
 }
 
-void add_changes(Json& record, const Run& run) {
+void complete_with_changes(Json& record, const Run& run) {
+    bool has_work = false;
     try {
         const std::vector<Stage> stages = open_stages(run);
+        has_work = sync_stages(run, stages);
+        record["stagesSynced"] = true;
         std::vector<Change> changes = changes_in(stages);
         Json described = count_changes(changes);
         changes.resize(std::min(changes.size(), listed_change_limit));
@@ -107,6 +111,8 @@ void add_changes(Json& record, const Run& run) {
     } catch (const std::runtime_error&) {
         // They stay unknown, and `stage list` says why.
     }
+    run.complete(record);
+    if (has_work) run.sync_completed();
 }
 
 }  // namespace runcell::runtime

@@ -26,7 +26,7 @@ struct Readiness {
 
 Json opening_record(const Settings& settings, const RunFacts& facts, std::chrono::nanoseconds now);
 void add_readiness(Json& record, const Readiness& ready);
-void add_ending(Json& record, Container& container);  // It has stopped, and has not been deleted.
-void add_changes(Json& record, const Run& run);
+void add_ending(Json& record, Container& container);       // It has stopped, and has not been deleted.
+void complete_with_changes(Json& record, const Run& run);  // Its stages are synced first.
 
 }  // namespace runcell::runtime

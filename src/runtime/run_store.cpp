@@ -52,7 +52,7 @@ std::optional<Run> Run::find(const std::string& records, const std::string& id) 
     if (is_name_of_run(id + begun) && exists(join_path(records, id + begun)))
         return Run(std::make_shared<Fd>(open_private_folder(records)), id);
     for (Run& run : all(records)) {
-        if (run.name_.substr(time_digits + 1) == id.substr(0, id_limit)) return std::move(run);
+        if (run.is_called(id)) return std::move(run);
     }
     return std::nullopt;
 }
@@ -80,6 +80,14 @@ void Run::make_durable() const {
 // Into a second file and with no sync: if a crash takes it, the first still says that the run began.
 void Run::complete(const Json& record) const {
     replace_file(name_ + completed, record.pretty(), *folder_);
+}
+
+void Run::sync_completed() const {
+    fs::Tree(duplicate(folder_->get())).sync({'/' + name_ + completed, "/"});
+}
+
+bool Run::is_called(const std::string& id) const {
+    return id == name_ || name_.substr(time_digits + 1) == id.substr(0, id_limit);
 }
 
 std::chrono::nanoseconds Run::began() const {
@@ -118,13 +126,21 @@ Fd Run::stage_folder() const {
     return open_if_exists(name_ + staged, O_RDONLY | O_DIRECTORY, folder_->get());
 }
 
+Fd Run::lock_stages(int operation) const {
+    Fd folder = stage_folder();
+    if (folder) check(uninterrupted([&] { return ::flock(folder.get(), operation); }), "lock the stage");
+    return folder;
+}
+
 // Renamed first, so that what a crash leaves of it is not taken for a stage with other changes.
 void Run::remove_stages() const {
     const int folder = folder_->get();
     if (exists(name_ + staged, folder))
         check(::renameat(folder, (name_ + staged).c_str(), folder, (name_ + dropped).c_str()),
               "drop the stage");
-    if (exists(name_ + dropped, folder)) fs::remove_tree(*folder_, name_ + dropped);
+    if (!exists(name_ + dropped, folder)) return;
+    check(::fsync(folder), "sync the folder of records");
+    fs::remove_tree(*folder_, name_ + dropped);
 }
 
 void Run::remove() const {

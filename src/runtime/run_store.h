@@ -24,16 +24,19 @@ public:
                      const Json& record);
     void make_durable() const;
     void complete(const Json& record) const;
+    void sync_completed() const;
     std::vector<int> descriptors() const { return {folder_->get(), begun_.get()}; }
 
     const std::string& name() const { return name_; }
+    bool is_called(const std::string& id) const;  // By its id or its name.
     std::chrono::nanoseconds began() const;
     bool is_going_on() const;
     Json record() const;
 
     std::string stage_folder_name() const;
     Fd make_stage_folder() const;
-    Fd stage_folder() const;  // Empty if the run has none, or no longer.
+    Fd stage_folder() const;              // Empty if the run has none, or no longer.
+    Fd lock_stages(int operation) const;  // The same, under flock.
     void remove_stages() const;
     void remove() const;
 

@@ -73,9 +73,8 @@ void supervise(const Supervision& plan, Channel& creator, const Process& command
     const bool whole = attend(plan, creator, command, record);
     if (plan.ends_with_command && (!whole || command.wait_for_exit(0ms))) remove_abandoned(plan);
     if (!plan.run) return;
-    add_changes(record, *plan.run);
     record["status"] = whole ? "completed" : "interrupted";
-    plan.run->complete(record);
+    complete_with_changes(record, *plan.run);
 }
 
 }  // namespace

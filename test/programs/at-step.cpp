@@ -1,5 +1,6 @@
 // at-step N SCRIPT COMMAND...: runs a command, and just before its Nth step runs a shell script, with the
-// command's pid as $1. A step is a system call that others can notice; a run of the same call counts once.
+// command's pid as $1. A step is a system call that others can notice; a run of the same call counts once,
+// but for renameat2, which is used where each one matters.
 #include <sys/ptrace.h>
 #include <sys/syscall.h>
 #include <sys/user.h>
@@ -36,7 +37,9 @@ bool run_to_step(pid_t pid, int steps, int& status) {
         user_regs_struct registers{};
         ::ptrace(PTRACE_GETREGS, pid, 0, &registers);
         const auto call = static_cast<long>(registers.orig_rax);
-        if (is_step(call) && std::exchange(last, call) != call) --steps;
+        const bool is_entry = static_cast<long>(registers.rax) == -ENOSYS;
+        if (is_step(call) && (std::exchange(last, call) != call || (call == SYS_renameat2 && is_entry)))
+            --steps;
     }
     return true;
 }

@@ -1,25 +1,18 @@
 // Bringing a stage's changes into the folder underneath, or giving them up.
 #pragma once
 
-#include "runtime/stage/changes.h"
+#include "runtime/stage/batch.h"
+#include "runtime/stage/swap.h"
 
 namespace runcell::runtime {
 
-// Those at or below `paths`, which are absolute, or all if there are none. Refuses a path that has none.
-std::vector<Change> choose(const std::vector<Change>& changes, const std::vector<std::string>& paths);
-
-struct Batch {
-    std::vector<Change> changes;
-    std::vector<std::pair<Change, std::string>> held_back;  // Each with the reason.
-};
-
-// What applying those paths takes. Refuses it all if any of it conflicts.
-Batch plan_batch(const std::vector<Change>& changes, const std::vector<std::string>& paths);
-
-// If it is cut short, each file is whole, old or new, and the same batch can be planned and applied again.
+// Stops at a path that the user changes meanwhile. If it is cut short, each file is whole, old or new, and
+// after `recover` the rest can be planned and applied.
 void apply(const Batch& batch);
 
+// Clears up after an apply that was cut short. Throws if that had displaced an edit of the user's.
+void recover(const std::vector<Stage>& stages, Leftovers::Originals originals);
+
 void give_up(const std::vector<Change>& changes);
-void remove_drafts(const Stage& stage);  // Those that an apply left when it was cut short.
 
 }  // namespace runcell::runtime

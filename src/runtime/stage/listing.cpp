@@ -1,13 +1,8 @@
 #include "runtime/stage/listing.h"
 
-#include <sys/mman.h>
-#include <unistd.h>
-
 #include <algorithm>
 
 #include "base/field.h"
-#include "base/file.h"
-#include "base/process.h"
 
 namespace runcell::runtime {
 namespace {
@@ -15,7 +10,6 @@ namespace {
 using Version = std::optional<Change::Version>;
 
 constexpr const char* kinds[] = {"added", "modified", "deleted", "mode"};
-constexpr std::uint64_t largest_compared = 16 << 20;
 
 std::string_view type_of(mode_t mode) {
     return S_ISREG(mode) ? "file" : S_ISDIR(mode) ? "folder" : S_ISLNK(mode) ? "symlink" : "special";
@@ -30,7 +24,8 @@ Json to_json(const Version& version) {
     return object;
 }
 
-// Escapes all that a terminal might obey, but for the characters that are `kept`.
+}  // namespace
+
 std::string printable_but(std::string_view text, std::string_view kept) {
     std::string shown;
     for (std::size_t end = 0; !text.empty(); text.remove_prefix(std::min(end + 1, text.size()))) {
@@ -39,68 +34,6 @@ std::string printable_but(std::string_view text, std::string_view kept) {
     }
     return shown;
 }
-
-std::string quoted(const std::string& name) {
-    if (printable(name) == name && name.find_first_of(" \"\\") == std::string::npos) return name;
-    std::string text = "\"";
-    for (const unsigned char byte : name)
-        text += byte < ' ' || byte > '~' || byte == '"' || byte == '\\'
-                    ? format("\\{:03o}", byte)
-                    : std::string(1, static_cast<char>(byte));
-    return text + '"';
-}
-
-Fd contents_of(const fs::Tree& tree, const std::string& path, const Version& version) {
-    if (version && S_ISREG(version->mode)) return tree.open_regular(path, O_RDONLY);
-    Fd text(check(::memfd_create("text", MFD_CLOEXEC), "make a memory file"));
-    if (version) write_all(text.get(), version->target);
-    return text;
-}
-
-std::string run_diff(const Fd& before, const Fd& after, const std::string& old_name,
-                     const std::string& new_name) {
-    const std::optional<std::string> program = find_program("diff");
-    if (!program) fail("diff is not installed: install diffutils, or use `stage list`");
-    Pipe output = make_pipe();
-    Child diff = spawn({}, [&](Channel&) -> int {
-        check(::dup2(output.write.get(), STDOUT_FILENO), "redirect");
-        for (const Fd* file : {&before, &after}) check(::fcntl(file->get(), F_SETFD, 0), "pass a descriptor");
-        execute(*program,
-                {"diff", "-u", "--label", old_name, "--label", new_name, path_through_proc(before),
-                 path_through_proc(after)},
-                {});
-    });
-    output.write = Fd();
-    std::string text = read_to_end(output.read.get(), 8 * largest_compared);
-    if (diff.process.reap() > 1) fail("diff failed on {}", new_name);
-    return text;
-}
-
-std::string diff_of(const Change& change, const Version& before, const Version& after) {
-    const std::string name = change.name.substr(change.name.starts_with('/') ? 1 : 0);
-    const std::string old_name = quoted("a/" + name), new_name = quoted("b/" + name);
-    const auto mode_of = [](const Version& version) {
-        return format("{:06o}", S_ISLNK(version->mode) ? S_IFLNK : version->mode);
-    };
-    const mode_t mode = (after ? after : before)->mode;
-    if (!S_ISREG(mode) && !S_ISLNK(mode))
-        return "# " + line_for({change.stage, change.path, change.name, before, after, change.only_mode});
-
-    std::string text = format("diff --git {} {}\n", old_name, new_name);
-    if (!before) text += format("new file mode {}\n", mode_of(after));
-    if (!after) text += format("deleted file mode {}\n", mode_of(before));
-    if (before && after && before->mode != after->mode)
-        text += format("old mode {}\nnew mode {}\n", mode_of(before), mode_of(after));
-    if (change.only_mode) return text;
-    if (std::max(before ? before->size : 0, after ? after->size : 0) > largest_compared)
-        return text + format("Files {} and {} differ, and one is over {} MiB\n", old_name, new_name,
-                             largest_compared >> 20);
-    return text + run_diff(contents_of(change.stage->lower, change.path, before),
-                           contents_of(change.stage->upper, change.path, after),
-                           before ? old_name : "/dev/null", after ? new_name : "/dev/null");
-}
-
-}  // namespace
 
 Json plain_json(std::string_view text) {
     std::string escaped_by_json;
@@ -119,6 +52,13 @@ std::string line_for(const Change& change) {
         line += format(" ({:o} to {:o})", before->mode & ALLPERMS, after->mode & ALLPERMS);
     }
     return line + (change.conflicts ? " (conflict)\n" : "\n");
+}
+
+std::string first_of(std::vector<std::string> names) {
+    constexpr std::size_t most_named = 20;
+    const std::size_t count = names.size();
+    names.resize(std::min(count, most_named));
+    return join(names, ", ") + (count > most_named ? format(" and {} more", count - most_named) : "");
 }
 
 Json changes_as_json(const std::vector<Change>& changes) {
@@ -147,22 +87,6 @@ std::string summarize(const Json& counts) {
         if (count > 0) parts.push_back(format("{} {}", count, kind == "mode" ? "with a new mode" : kind));
     }
     return parts.empty() ? "no files changed" : join(parts, ", ");
-}
-
-std::string unified_diff(const Change& change) {
-    if (!change.after || !change.removes()) return diff_of(change, change.before, change.after);
-    return diff_of(change, change.before, {}) + diff_of(change, {}, change.after);
-}
-
-std::string coloured_for_terminal(std::string_view diff) {
-    std::string shown;
-    bool in_hunk = false;
-    for (const std::string& line : split(diff, '\n')) {
-        in_hunk = line.starts_with("@@") || (in_hunk && !line.starts_with("diff ") && !line.starts_with('#'));
-        const int style = !in_hunk ? 1 : line[0] == '+' ? 32 : line[0] == '-' ? 31 : line[0] == '@' ? 36 : 0;
-        shown += format("\x1b[{}m{}\x1b[m\n", style, printable_but(line, "\t"));
-    }
-    return shown;
 }
 
 }  // namespace runcell::runtime
