@@ -4,6 +4,7 @@
 # make demo              run a command in a microVM
 # make check             run every test that Debian's packages can
 # make check-kubernetes  run the rest, on a cluster from conda-forge
+# make check-debian-13   run the demonstration and the tests again, on a minimal Debian 13
 # make soak              the tests of faults and load, in full
 # make fuzz              run each fuzzer for ten minutes
 # make bench             measure it against its peers
@@ -16,7 +17,7 @@ MAKEFLAGS += --no-print-directory --no-builtin-rules $(if $(filter 0,$(MAKELEVEL
 .DELETE_ON_ERROR:
 
 # These goals must work before configure can, so they reach the build through a second make.
-UNCONFIGURED := packages demo deb check check-kubernetes soak fuzz bench lint format clean
+UNCONFIGURED := packages demo deb check check-kubernetes check-debian-13 soak fuzz bench lint format clean
 .PHONY: all install uninstall dist test-programs sanitized fuzzers generic-firmware $(UNCONFIGURED)
 
 all: build/runcell build/runcell-host build/firmware/vmlinux build/firmware/initrd
@@ -201,6 +202,10 @@ check-kubernetes:
 	@contrib/install-packages build run test
 	@$(MAKE) all build/test/netcheck
 	@test/run --kubernetes
+
+check-debian-13:
+	@contrib/install-packages debian-13
+	@test/on-debian-13 sh -c 'make demo && make check'
 
 bench:
 	@contrib/install-packages build run test bench

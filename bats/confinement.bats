@@ -95,7 +95,9 @@ threads_of() { ps -L --no-headers --format tid,comm "$(pgrep --exact "$1")" | aw
         echo "$victim"
         launch "$ID"
         eventually has_printed ready
-        same "$("$FIXTURES/bin/force-call" "$(threads_of "${victim%:*}" | sed -n "${victim#*:}p")")" killed
+        call=execve
+        [[ $victim != qemu* ]] || call=swapon # QEMU 10's filter fails an execve, and does not kill for it.
+        same "$("$FIXTURES/bin/force-call" "$(threads_of "${victim%:*}" | sed -n "${victim#*:}p")" "$call")" killed
         eventually has_status stopped
         runcell delete "$ID"
         nothing_is_left

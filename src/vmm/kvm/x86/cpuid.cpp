@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <utility>
 
 #include "vmm/kvm/control.h"
 
@@ -200,7 +201,7 @@ bool is_amd(const Cpuid& cpuid) {
 void check_addressable(const Cpuid& cpuid, const virtio::GuestMemory& memory) {
     const std::uint32_t bits = find_leaf(cpuid, leaf::sizes).eax & 0xff;
     const auto& [address, bytes] = memory.regions().back();
-    if (std::bit_width(address + bytes.size() - 1) > bits) {
+    if (std::cmp_greater(std::bit_width(address + bytes.size() - 1), bits)) {
         fail("the machine has more memory than this CPU's {} address bits can reach", bits);
     }
 }
