@@ -13,6 +13,7 @@ struct ProcessStatus {
     char state = 0;
     pid_t parent = 0;
     std::uint32_t terminal = 0;
+    bool is_kernel_thread = false;
     std::uint64_t cpu_ticks = 0;
     std::uint64_t start_ticks = 0;  // Since boot. With the pid, this names one process.
     int wait_status = 0;            // Of a zombie.

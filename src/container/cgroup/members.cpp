@@ -10,6 +10,7 @@
 #include "base/file.h"
 #include "base/log.h"
 #include "base/process.h"
+#include "base/process_status.h"
 
 namespace runcell::cgroup {
 namespace {
@@ -53,7 +54,26 @@ bool freeze_v1(const std::string& folder, Deadline deadline) {
     return false;
 }
 
+// Before Linux 6.12.2, KVM puts a kernel thread in its VM's cgroup, which then never reports itself frozen.
+// A thread that has been told to freeze can sleep interruptibly nowhere else, so its state shows as much.
+bool awaits_only_kernel_threads(const std::string& top) {
+    bool found = false;
+    for (const std::string& folder : subtree(top)) {
+        for (const std::string& line : split(read_control(folder, "cgroup.threads").value_or(""), '\n')) {
+            const pid_t thread = parse_number<pid_t>(line).value_or(0);  // 0 outside our pid namespace.
+            const std::optional<ProcessStatus> status = read_process_status(thread);
+            if (thread == 0 || (status && status->is_kernel_thread)) {
+                found = true;
+            } else if (status && std::string_view("STtZX").find(status->state) == std::string_view::npos) {
+                return false;
+            }
+        }
+    }
+    return found;
+}
+
 bool freeze_v2(const std::string& folder, const Deadline& deadline) {
+    constexpr int look_again_ms = 10;
     const Fd events = open_file(folder + "/cgroup.events", O_RDONLY);
     write_setting(folder + "/cgroup.freeze", "1");
     for (;;) {
@@ -61,8 +81,9 @@ bool freeze_v2(const std::string& folder, const Deadline& deadline) {
         if (keyed_number(read_to_end(events.get()), "frozen") == 1) return true;
         if (deadline.passed()) return false;
         pollfd change{.fd = events.get(), .events = POLLPRI};
-        check(uninterrupted([&] { return ::poll(&change, 1, static_cast<int>(deadline.left().count())); }),
-              "wait for", folder);
+        const int ready =
+            check(uninterrupted([&] { return ::poll(&change, 1, look_again_ms); }), "wait for", folder);
+        if (ready == 0 && awaits_only_kernel_threads(folder)) return true;
     }
 }
 
