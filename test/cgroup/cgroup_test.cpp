@@ -190,6 +190,23 @@ TEST_F(CgroupTest, UpdatesGoUpAndDownAndLeaveTheRestAlone) {
     EXPECT_EQ(read(cgroup, "cpuset.cpus", "cpuset.cpus"), "0");
 }
 
+TEST_F(CgroupTest, AnUpdateThatFailsLeavesEveryLimitAsItWas) {
+    const Cgroup cgroup =
+        made("a", R"({"memory": {"limit": 33554432, "swap": 33554432}, "cpu": {"quota": 20000}})");
+    const auto in_force = [&] {
+        return std::vector{read(cgroup, "memory.limit_in_bytes", "memory.max"),
+                           read(cgroup, "cpu.cfs_quota_us", "cpu.max"), read(cgroup, "pids.max", "pids.max")};
+    };
+    const std::vector<std::string> before = in_force();
+    oci::Resources wanted = limits(
+        R"({"memory": {"limit": 67108864, "swap": 67108864}, "cpu": {"quota": 30000}, "pids": {"limit": 9}})");
+    EXPECT_THAT([&] { cgroup.update(wanted, [] { fail("a later step"); }); }, FailsWith("a later step"));
+    EXPECT_EQ(in_force(), before);
+    wanted.pids_limit = INT32_MAX;
+    EXPECT_THAT([&] { cgroup.update(wanted); }, FailsWith("pids.limit"));
+    EXPECT_EQ(in_force(), before);
+}
+
 TEST_F(CgroupTest, CountsAnOomKillAndReportsUsage) {
     Cgroup cgroup = made("a", R"({"memory": {"limit": 8388608, "swap": 8388608}, "pids": {"limit": 9}})");
     const Child child = start_in(cgroup, [] {

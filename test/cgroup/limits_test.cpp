@@ -42,6 +42,24 @@ Lines v2(std::string_view json, const Files& files = {}) {
     return lines_of(v2_settings(limits(json), reader_of(files)));
 }
 
+TEST(CgroupLimits, TheInverseOfAWriteForOneDeviceNamesThatDevice) {
+    const Settings written = {{"", "io.max", "8:0 rbps=1"},
+                              {"", "io.max", "8:16 rbps=1"},
+                              {"", "io.weight", "8:0 5"},
+                              {"", "io.weight", "5"},
+                              {"", "blkio.throttle.read_bps_device", "8:0 1"},
+                              {"", "memory.oom_control", "1"},
+                              {"", "absent", "1"}};
+    const Files before = {{"io.max", "8:16 rbps=7 wbps=max"},
+                          {"io.weight", "default 100\n8:16 9"},
+                          {"blkio.throttle.read_bps_device", ""},
+                          {"memory.oom_control", "oom_kill_disable 0\nunder_oom 0"}};
+    EXPECT_EQ(lines_of(inverse_of(written, reader_of(before))),
+              (Lines{"memory.oom_control 0", "blkio.throttle.read_bps_device 8:0 0", "io.weight default 100",
+                     "io.weight 8:0 default", "io.max 8:16 rbps=7 wbps=max",
+                     "io.max 8:0 rbps=max wbps=max riops=max wiops=max"}));
+}
+
 TEST(CgroupPath, NeverLeadsUpwards) {
     EXPECT_EQ(confine_path("/a//b/../c/"), "/a/c");
     EXPECT_EQ(confine_path("/../../a"), "/a");

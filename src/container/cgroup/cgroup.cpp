@@ -50,7 +50,9 @@ struct Cgroup::State {
     void make_folder(const Hierarchy& hierarchy, Construction& construction) const;
     void make_folders(Construction& construction);
     void restrict_devices(const DevicePolicy& policy) const;
-    void limit(const oci::Resources& resources) const;
+    bool is_v2_alone() const { return folders.all.empty() ? host_is_pure_v2() : folders.pure_v2(); }
+    ScopeLimits translate(const oci::Resources& resources) const;
+    void limit(ScopeLimits limits, const oci::Resources& resources, const std::function<void()>& then) const;
     void share_limits(const Scope& unit, const ScopeLimits& limits) const;
 };
 
@@ -91,16 +93,21 @@ void Cgroup::State::restrict_devices(const DevicePolicy& policy) const try {
     log::info(format("going without device rules: {}", error.what()));
 }
 
-void Cgroup::State::limit(const oci::Resources& resources) const {
-    const bool v2 = folders.all.empty() ? host_is_pure_v2() : folders.pure_v2();
+ScopeLimits Cgroup::State::translate(const oci::Resources& resources) const {
     ScopeLimits limits{.current = [this](std::string_view file) { return folders.read(file); }};
-    limits.settings = v2 ? v2_settings(resources, limits.current) : v1_settings(resources, limits.current);
+    limits.settings = (is_v2_alone() ? v2_settings : v1_settings)(resources, limits.current);
+    return limits;
+}
+
+void Cgroup::State::limit(ScopeLimits limits, const oci::Resources& resources,
+                          const std::function<void()>& then) const {
     cgroup::apply(limits.settings, folders);
     if (!resources.devices.empty() && !folders.all.empty()) {
         const DevicePolicy policy = device_policy(resources.devices);
         restrict_devices(policy);
-        if (!v2) limits.v1_devices = policy;
+        if (!is_v2_alone()) limits.v1_devices = policy;
     }
+    then();
     // Last, so that systemd never keeps a limit that the kernel refused.
     if (scope) share_limits(*scope, limits);
 }
@@ -214,7 +221,7 @@ void Cgroup::create(const oci::Resources& resources) {
     try {
         state->make_folders(construction);
         refuse_if_frozen(state->folders);
-        state->limit(resources);
+        state->limit(state->translate(resources), resources, [] {});
     } catch (const std::exception&) {
         state->placeholder.reset();
         if (scope) state->systemd().stop(*scope);
@@ -224,8 +231,21 @@ void Cgroup::create(const oci::Resources& resources) {
     state_ = std::move(state);
 }
 
-void Cgroup::update(const oci::Resources& resources) const {
-    state_->limit(resources);
+void Cgroup::update(const oci::Resources& resources, const std::function<void()>& then) const {
+    ScopeLimits limits = state_->translate(resources);
+    const Settings inverse = inverse_of(limits.settings, limits.current);
+    try {
+        state_->limit(std::move(limits), resources, then);
+    } catch (const std::exception&) {
+        for (const Setting& earlier : inverse) {
+            try {
+                cgroup::apply({earlier}, state_->folders);
+            } catch (const std::exception& error) {
+                log::debug(error.what());  // The kernel refuses some files whatever is written.
+            }
+        }
+        throw;
+    }
 }
 
 int Cgroup::birth_folder(pid_t init) {

@@ -3,6 +3,7 @@
 #include <sys/types.h>
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <string>
 #include <vector>
@@ -53,7 +54,10 @@ public:
     // Makes the cgroup, with these limits. Refuses one that already has processes or is frozen.
     // If it fails, it undoes its work and this becomes no cgroup at all.
     void create(const oci::Resources& resources);
-    void update(const oci::Resources& resources) const;  // Absent values stay as they are.
+    // Absent values stay as they are. `then` runs once the new ones hold. If it or any write fails, the
+    // limits are put back.
+    void update(
+        const oci::Resources& resources, const std::function<void()>& then = [] {}) const;
 
     // A child joins in two steps: it is spawned with birth_folder(), or -1, as SpawnOptions::cgroup,
     // and then calls enter() while it still has its parent's view of /sys/fs/cgroup.

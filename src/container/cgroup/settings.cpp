@@ -30,7 +30,37 @@ void report_missing(const Setting& setting, const Folders& folders) {
     warn_of_no_effect(setting.field, reason);
 }
 
+// Most files hold one value. The rest hold a line for each device, and none for a device without a limit.
+std::string earlier_value(const Setting& setting, const std::string& contents) {
+    const std::vector<std::string> lines = split(contents, '\n');
+    if (setting.file == "memory.oom_control")
+        return std::to_string(keyed_number(contents, "oom_kill_disable"));
+    const std::size_t space = setting.value.find(' ');
+    if (space == std::string::npos || setting.file == "cpu.max") return lines.empty() ? "" : lines.front();
+    const std::string device = setting.value.substr(0, space + 1);
+    for (const std::string& line : lines) {
+        if (line.starts_with(device)) return line;
+    }
+    if (setting.file == "io.max") return device + "rbps=max wbps=max riops=max wiops=max";
+    return device + (setting.file.starts_with("blkio.") && setting.file != "blkio.bfq.weight_device"
+                         ? "0"
+                         : "default");
+}
+
 }  // namespace
+
+Settings inverse_of(const Settings& settings, const ReadFile& current) {
+    Settings inverse;
+    for (auto setting = settings.rbegin(); setting != settings.rend(); ++setting) {
+        try {
+            if (const std::optional<std::string> contents = current(setting->file))
+                inverse.push_back({setting->field, setting->file, earlier_value(*setting, *contents)});
+        } catch (const SystemError&) {
+            // A file that cannot be read, such as memory.reclaim, holds no limit.
+        }
+    }
+    return inverse;
+}
 
 void apply(const Settings& settings, const Folders& folders) {
     std::string path;

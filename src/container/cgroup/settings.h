@@ -27,6 +27,9 @@ Settings v2_settings(const oci::Resources& resources, const ReadFile& current);
 
 void apply(const Settings& settings, const Folders& folders);
 
+// The writes that would take `settings` back, in their order, given what the files hold before them.
+Settings inverse_of(const Settings& settings, const ReadFile& current);
+
 // The rest is what the two versions share.
 
 [[noreturn]] void refuse(std::string_view field, std::string_view reason);
