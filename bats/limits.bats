@@ -1,18 +1,7 @@
 #!/usr/bin/env bats
 # shellcheck disable=SC2016 # Scripts are for the container's shell.
 load helpers
-
-limit_memory() { echo ".linux.resources.memory = {limit: ($1 * 1048576), swap: ($1 * 1048576)}"; }
-stats() { runcell events --stats "$ID" | jq --raw-output ".data.$1"; }
-
-# The container's cgroup on the host, found as engines find it.
-host_cgroup() {
-    local line
-    line=$(grep -E "^[0-9]+:([^:]*,)?$1(,[^:]*)?:" "/proc/$(state_of pid)/cgroup") &&
-        echo "/sys/fs/cgroup/$1${line##*:}" || echo "/sys/fs/cgroup$(sed -n 's/^0:://p' "/proc/$(state_of pid)/cgroup")"
-}
-
-host_counts_oom_kill() { cat "$(host_cgroup memory)"/memory.{events,oom_control} 2>/dev/null | grep -qx 'oom_kill 1'; }
+load cgroups
 
 @test "only the offender dies of OOM, and an engine can tell" {
     workload 'sleep 600' "$(limit_memory 32)"
@@ -46,12 +35,7 @@ host_counts_oom_kill() { cat "$(host_cgroup memory)"/memory.{events,oom_control}
 @test "page cache beyond the limit kills nothing" {
     mib=200
     [[ $WAY != software ]] || mib=450 # More than the limit and the VM's overhead together.
-    # The pages of a tmpfs are no cache: they cannot be dropped.
-    if [[ $(stat --file-system --format %T .) == tmpfs ]]; then
-        fallocate --length "$((mib + 50))M" disk
-        mkfs.ext4 -q -E nodiscard,assume_storage_prezeroed=1 disk
-        mount -o loop,noinit_itable disk data
-    fi
+    put_data_on_disk "$mib"
     workload "dd if=/dev/zero of=/data/large bs=1M count=$mib 2>/dev/null && cp /data/large /dev/null" "$(limit_memory 32)"
     runcell run "$ID"
     same "$(stat --format %s data/large)" $((mib << 20))

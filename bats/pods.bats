@@ -196,3 +196,14 @@ first() { runcell exec "$FIRST" "$@"; }
     runcell resume "$FIRST"
     first true
 }
+
+@test "a member's mappings are written back when the first container ends its VM" {
+    launch_first
+    add_program mapper
+    echo old >data/file
+    workload 'exec mapper /data/file'
+    launch "$ID"
+    eventually has_printed ready
+    runcell delete --force "$FIRST"
+    same "$(<data/file)" new
+}

@@ -31,9 +31,4 @@ void Berth::limit(const oci::Resources& resources) const {
     cgroup.update(limits);
 }
 
-void Berth::lend_memory_limit() const {
-    const std::string& own = cgroup.hierarchies().at(0).path;
-    write_setting(own + "/../memory.max", read_file(own + "/memory.max"));
-}
-
 }  // namespace runcell::guest

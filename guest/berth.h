@@ -14,9 +14,6 @@ public:
 
     void limit(const oci::Resources& resources) const;  // Once, with all of the spec's limits.
 
-    // The host gives the VM only the memory that its first container may have, so all must share that.
-    void lend_memory_limit() const;
-
     container::Cgroup cgroup;
     Fd memory_events;
 };

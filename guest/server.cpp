@@ -5,10 +5,10 @@
 
 #include <csignal>
 
+#include "guest/mappings.h"
 #include "guest/reseal.h"
 #include "guest/system.h"
 #include "guest/vsock.h"
-#include "protocol/division.h"
 
 namespace runcell::guest {
 namespace {
@@ -32,11 +32,13 @@ void Server::accept() {
     const int key = connection.get();
     Caller& caller = callers_[key];
     caller.channel = Channel(std::move(connection));
+    caller.number = ++last_caller_;
     caller.watch = loop_.watch(caller.channel.socket(), EPOLLIN, [this, key](std::uint32_t) { answer(key); });
 }
 
 void Server::answer(int caller) {
     Channel host = std::move(callers_.at(caller).channel);
+    answering_ = callers_.at(caller).number;
     callers_.erase(caller);
     phases::begin("guest");
     try {
@@ -49,19 +51,21 @@ void Server::answer(int caller) {
 }
 
 void Server::handle(const protocol::CreateContainer& request, Channel& host) {
+    refuse_if_paused();
     if (!first_) refresh(request.seed, request.wall_time_ns);
     phases::end("refresh");
     auto berth = spare_berth_ ? std::move(spare_berth_) : std::make_unique<Berth>(berths_made_++);
     const auto created =
         std::make_shared<Tenant>(loop_, switchboard_, std::move(berth), request, living_tenants());
     if (first_) {
-        first_->berth().lend_memory_limit();
+        memory_.enforce();
     } else {
         first_ = created;
     }
     const auto spawn = [&](const std::vector<int>& descriptors) { return created->spawn_first(descriptors); };
     const protocol::ProcessId first =
         add_task(created, request.streams, created->spec().process.terminal, spawn, host);
+    if (created == first_) tasks_.at(first).before_exit = [this] { save_members_mappings(); };
     if (request.outlasts_sandbox) {
         awaited_members_.insert(first);
         hold_machine_for_members();
@@ -75,9 +79,10 @@ void Server::handle(const protocol::CreateContainer& request, Channel& host) {
 }
 
 void Server::handle(const protocol::ExecProcess& request, Channel& host) {
+    refuse_if_paused();
     const std::shared_ptr<Tenant> owner = tenant(request.container);
     const Json document = Json::parse(request.process);
-    const oci::Process process = protocol::guest_process(oci::parse_process(Field(document, "process")));
+    const oci::Process process = oci::parse_process(Field(document, "process"));
     const auto spawn = [&](const std::vector<int>& descriptors) {
         return owner->spawn_further(process, request.cgroups, descriptors);
     };
@@ -90,21 +95,33 @@ void Server::handle(const protocol::AttachStream& request, Channel& host) {
 }
 
 void Server::handle(const protocol::SignalContainer& request, Channel& host) {
-    tenant(request.container)->signal(request.signal, request.all);
+    const std::shared_ptr<Tenant> signalled = tenant(request.container);
+    signalled->signal(request.signal, request.all);
     host.send(Done{});
+    if (request.signal == SIGKILL) signalled->close_at_exit(std::move(host));
 }
 
 void Server::handle(const protocol::UpdateResources& request, Channel& host) {
     const Json document = Json::parse(request.resources);
-    tenant(request.container)->update(oci::parse_resources(Field(document, "linux.resources")));
-    if (berths_made_ > 1) first_->berth().lend_memory_limit();
+    const oci::Resources resources = oci::parse_resources(Field(document, "linux.resources"));
+    const std::shared_ptr<Tenant> updated = tenant(request.container);
+    const std::uint64_t before = memory_.first_limit();
+    updated->update(resources);
+    if (memory_.first_limit() != before) memory_.enforce();
+    if (memory_.first_limit() < before) gather_free_memory();
     host.send(Done{});
 }
 
 void Server::handle(const protocol::FreezeContainer& request, Channel& host) {
-    const container::Cgroup& cgroup = tenant(request.container)->berth().cgroup;
+    const std::shared_ptr<Tenant> chosen = tenant(request.container);
+    const container::Cgroup& cgroup = chosen == first_ ? all_containers_ : chosen->berth().cgroup;
+    // A `pause` that stopped waiting for us may be read after the `resume` that followed it.
+    if (chosen == first_ && answering_ < last_to_pause_or_resume_) return;
+    if (chosen == first_) last_to_pause_or_resume_ = answering_;
     request.frozen ? cgroup.freeze() : cgroup.thaw();
+    if (chosen == first_) paused_ = request.frozen;
     host.send(Done{});
+    if (request.frozen) write_back_mappings(cgroup.pids());
 }
 
 void Server::handle(const protocol::ReadStats& request, Channel& host) {
@@ -145,6 +162,8 @@ void Server::resume(Channel host) noexcept {
         phases::begin("guest");
         const auto request = host.receive<protocol::ResumeContainer>();
         first_->resume(request);
+        memory_.forget_host_files();
+        if (std::exchange(paused_, false)) all_containers_.thaw();
         phases::end("reseal");
         tenants_ = {{request.id, first_}};
         callers_.clear();
@@ -169,6 +188,20 @@ protocol::ProcessId Server::add_task(const std::shared_ptr<Tenant>& tenant,
     phases::end("process");
     reply.send(protocol::Spawned{id, phases::recorded()});
     return id;
+}
+
+// A new process would be born frozen, and init would wait for it for ever.
+void Server::refuse_if_paused() const {
+    if (paused_) fail("cannot exec in a paused container");
+}
+
+// The host is about to take the machine away.
+void Server::save_members_mappings() const noexcept try {
+    if (berths_made_ == 1) return;
+    all_containers_.freeze();
+    write_back_mappings(all_containers_.pids());
+} catch (const std::exception& error) {
+    report_to_console(error.what());
 }
 
 void Server::remove_task(protocol::ProcessId id) {

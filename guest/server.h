@@ -6,6 +6,7 @@
 
 #include "base/channel.h"
 #include "base/event_loop.h"
+#include "guest/memory_budget.h"
 #include "guest/network.h"
 #include "guest/task.h"
 #include "guest/tenant.h"
@@ -22,6 +23,7 @@ private:
     struct Caller {
         Channel channel;
         EventLoop::Watch watch;
+        std::uint64_t number = 0;  // In the order in which the host connected.
     };
 
     void accept();
@@ -40,6 +42,8 @@ private:
     protocol::ProcessId add_task(const std::shared_ptr<Tenant>& tenant,
                                  const std::vector<protocol::Stream>& streams, bool terminal,
                                  const Task::Spawn& spawn, Channel& host);
+    void refuse_if_paused() const;
+    void save_members_mappings() const noexcept;
     void remove_task(protocol::ProcessId id);
     void hold_machine_for_members();
     std::shared_ptr<Tenant> tenant(const std::string& id);
@@ -53,6 +57,10 @@ private:
     std::map<int, Caller> callers_;  // Those whose request has yet to come, by descriptor.
     std::unique_ptr<Berth> spare_berth_ = std::make_unique<Berth>(0);
     unsigned berths_made_ = 1;
+    const container::Cgroup all_containers_ = container::Cgroup::locate({.path = "/containers"});
+    bool paused_ = false;
+    std::uint64_t last_caller_ = 0, answering_ = 0, last_to_pause_or_resume_ = 0;
+    MemoryBudget memory_{loop_, all_containers_, spare_berth_->cgroup};
     std::shared_ptr<Tenant> first_;  // The machine ends with it, so it is never taken apart.
     std::map<std::string, std::weak_ptr<Tenant>> tenants_;  // Each lasts as long as it has a task.
     std::map<protocol::ProcessId, Task> tasks_;

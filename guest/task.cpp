@@ -129,6 +129,7 @@ void Task::withhold_exit(bool withheld) {
 
 void Task::tell_exit() {
     if (!untold_status_ || (withheld_ && untold_status_ != 128 + SIGKILL)) return;
+    before_exit();
     tell(protocol::Exited{*untold_status_});
     untold_status_.reset();
 }

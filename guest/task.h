@@ -28,6 +28,8 @@ public:
     // While this is set, an exit is kept from the host, unless it came of SIGKILL.
     void withhold_exit(bool withheld);
 
+    std::function<void()> before_exit = [] {};  // Before the host is told of it.
+
     void hang_up();  // Kills the process. May destroy this.
 
     protocol::Held hold() const;  // Throws unless it could be resumed.

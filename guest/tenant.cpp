@@ -10,6 +10,7 @@
 #include "base/process_status.h"
 #include "container/init.h"
 #include "container/workload.h"
+#include "guest/mappings.h"
 #include "guest/reseal.h"
 #include "guest/shared_mounts.h"
 #include "guest/system.h"
@@ -118,7 +119,7 @@ void Tenant::signal(int number, bool all) const {
 }
 
 void Tenant::update(const oci::Resources& resources) const {
-    berth_->cgroup.update(protocol::guest_resources(resources));
+    berth_->cgroup.update(resources);
 }
 
 void Tenant::resume(const protocol::ResumeContainer& request) {
@@ -161,9 +162,18 @@ std::vector<protocol::ProcessEntry> Tenant::processes() const {
     return entries;
 }
 
-void Tenant::note_exit(const Process& ended) const {
-    if (ended.pid() == first_.pid() && !spec_.namespaces.creates(CLONE_NEWPID))
+void Tenant::note_exit(const Process& ended) {
+    if (ended.pid() != first_.pid()) return;
+    if (!spec_.namespaces.creates(CLONE_NEWPID)) {
+        write_back_mappings(berth_->cgroup.pids());
         berth_->cgroup.signal_all(SIGKILL);
+    }
+    ended_ = true;
+    awaiting_exit_.clear();
+}
+
+void Tenant::close_at_exit(Channel host) {
+    if (!ended_) awaiting_exit_.push_back(std::move(host));
 }
 
 void Tenant::look_for_oom() {

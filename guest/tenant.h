@@ -37,7 +37,8 @@ public:
     std::vector<protocol::ProcessEntry> processes() const;
 
     // In a pid namespace that it only joined, the kernel would let the rest outlive the first process.
-    void note_exit(const Process& ended) const;
+    void note_exit(const Process& ended);
+    void close_at_exit(Channel host);
 
     // Runs on_out_of_memory if the kernel has killed a process since the last look.
     void look_for_oom();
@@ -53,6 +54,8 @@ private:
     std::unique_ptr<Berth> berth_;
     std::optional<SocketRelay> sockets_;
     Process first_;
+    bool ended_ = false;
+    std::vector<Channel> awaiting_exit_;
     EventLoop::Watch memory_watch_;
     std::uint64_t oom_kills_ = 0;
 };

@@ -19,6 +19,7 @@ struct Subject {
     const std::string& id;
     const Fd& folder;  // Its state folder, in which an executor may keep files.
     container::Cgroup& cgroup;
+    const std::map<std::string, std::string>& annotations;
 };
 
 // What a new process is made from.

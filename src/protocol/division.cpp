@@ -54,35 +54,8 @@ bool is_limited_in_guest(std::string_view key) {
            key == "memory.oom.group";
 }
 
-oci::Resources guest_resources(const oci::Resources& resources) {
-    // Processor time is limited on the host as well; here it is for programs to read.
-    oci::Resources limits{.devices = resources.devices,
-                          .memory = {.limit = resources.memory.limit,
-                                     .reservation = resources.memory.reservation,
-                                     .check_before_update = resources.memory.check_before_update},
-                          .cpu = {.shares = resources.cpu.shares,
-                                  .quota = resources.cpu.quota,
-                                  .burst = resources.cpu.burst,
-                                  .period = resources.cpu.period},
-                          .pids_limit = resources.pids_limit};
-    for (const auto& [key, value] : resources.unified) {
-        if (is_limited_in_guest(key)) limits.unified[key] = value;
-    }
-    return limits;
-}
-
-oci::Process guest_process(oci::Process process) {
-    process.apparmor_profile.clear();
-    process.initial_cpus.clear();
-    process.final_cpus.clear();
-    return process;
-}
-
 oci::Spec guest_spec(oci::Spec spec, const std::string& root) {
     spec.root = root;
-    spec.process = guest_process(std::move(spec.process));
-    spec.hooks = {.start_container = std::move(spec.hooks.start_container)};
-    spec.resources = guest_resources(spec.resources);
 
     // The VM is the container's network and user namespace: the host's side maps its users.
     oci::Namespaces& namespaces = spec.namespaces;

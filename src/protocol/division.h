@@ -11,10 +11,7 @@ bool is_mounted_in_guest(const oci::Mount& mount);
 // Whether a key of linux.resources.unified limits the workload in the guest, not the whole VM.
 bool is_limited_in_guest(std::string_view unified_key);
 
-oci::Resources guest_resources(const oci::Resources& resources);
-
 // The container as the guest builds it, on the export at `root`, if it shares nothing with another.
 oci::Spec guest_spec(oci::Spec spec, const std::string& root);
-oci::Process guest_process(oci::Process process);
 
 }  // namespace runcell::protocol

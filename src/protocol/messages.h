@@ -19,6 +19,7 @@ namespace runcell::protocol {
 inline constexpr std::uint32_t ready_port = 1;  // The guest connects here once it listens.
 inline constexpr std::uint32_t init_port = 1024;
 inline constexpr std::uint32_t resume_port = 1026;  // Open only while a container is held.
+inline constexpr std::uint32_t memory_port = 1027;  // For HostFiles.
 inline constexpr std::size_t reply_limit = 1 << 20;
 
 using Seed = std::array<std::uint8_t, 32>;
@@ -108,7 +109,9 @@ struct AttachStream {
     std::uint64_t index = 0;
 };
 
-struct SignalContainer {  // Answered with Done.
+// Answered with Done. After SIGKILL, the connection closes once the first process has ended, by when its
+// shared mappings have been written back.
+struct SignalContainer {
     std::string container;
     std::int32_t signal = 0;
     bool all = false;
@@ -123,7 +126,9 @@ struct UpdateResources {  // Answered with Done.
     void persist(Archive& archive) { archive(container, resources); }
 };
 
-struct FreezeContainer {  // Answered with Done.
+// Answered with Done. The connection closes once the shared mappings of what was frozen have been written
+// back. For the VM's first container it holds for all.
+struct FreezeContainer {
     std::string container;
     bool frozen = false;
 
@@ -183,6 +188,14 @@ struct ResumeContainer {
     void persist(Archive& archive) {
         archive(id, seed, wall_time_ns, resources, hostname, domainname, namespaces, sockets);
     }
+};
+
+// How much of the workload's memory limit is taken by files that it wrote to a tmpfs of the host's. The
+// monitor sends these bare, as the figure changes. Any byte from the guest asks it to look again.
+struct HostFiles {
+    std::uint64_t bytes = 0;
+    std::uint64_t limit = 0;   // For a pod, whose first container has none.
+    std::uint64_t urgent = 0;  // A write is waiting for the guest to give memory back.
 };
 
 using Request = std::variant<CreateContainer, ExecProcess, AttachStream, SignalContainer, UpdateResources,

@@ -257,7 +257,8 @@ void Container::destroy(bool force) {
              oci::name_of(now));
     }
     // Through the executor, so that a guest can write back what it has mapped.
-    if (const std::optional<Process> process = now == Status::running ? live_process() : std::nullopt) {
+    if (const std::optional<Process> process =
+            now == Status::running || now == Status::paused ? live_process() : std::nullopt) {
         try {
             executor_->kill(subject(), *process, SIGKILL, false);
         } catch (const std::exception& error) {

@@ -23,7 +23,7 @@ public:
     const Record& record() const { return record_; }
     const StateFolder& folder() const { return folder_; }
     executor::Executor& executor() const { return *executor_; }
-    executor::Subject subject() { return {record_.id, folder_.fd(), cgroup_}; }
+    executor::Subject subject() { return {record_.id, folder_.fd(), cgroup_, record_.annotations}; }
     oci::Spec read_spec() const;
 
     // Asked of the kernel each time, and so right after any crash.

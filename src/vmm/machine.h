@@ -39,6 +39,9 @@ public:
 
     // The last few KiB that the guest wrote to its console, unescaped.
     virtual std::string console_tail() = 0;
+
+    // How much of its RAM the host counts as files in a tmpfs. Any thread may ask.
+    virtual std::uint64_t ram_in_tmpfs() const { return 0; }
 };
 
 }  // namespace runcell::vmm

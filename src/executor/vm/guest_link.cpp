@@ -22,11 +22,15 @@ void GuestLink::deliver(const protocol::Request& request, const std::function<bo
     constexpr std::chrono::milliseconds pause{100};
     Channel connection = connect();
     connection.send(request);
-    for (std::chrono::milliseconds left = timeout_; !is_paused(); left -= pause) {
-        if (left > pause && !wait_readable({connection.socket().get()}, pause)) continue;
-        connection.receive<Done>(left);
-        return;
-    }
+    std::chrono::milliseconds left = timeout_;
+    const auto hears_before_pause = [&] {
+        for (; !is_paused(); left -= pause) {
+            if (left <= pause || wait_readable({connection.socket().get()}, pause)) return true;
+        }
+        return false;
+    };
+    if (hears_before_pause()) connection.receive<Done>(left);
+    if (hears_before_pause()) connection.receive_unless_closed<Done>(left);
 }
 
 void GuestLink::await_guest() {

@@ -48,8 +48,8 @@ public:
         return connection.receive<Reply>(timeout_);
     }
 
-    // For a request that is answered with Done. If the VM is paused, the guest acts on it when it is resumed,
-    // and its answer is lost.
+    // Returns when the guest has answered with Done and closed the connection. If the VM is paused, the guest
+    // acts on the request when it is resumed, and its answer is lost.
     void deliver(const protocol::Request& request, const std::function<bool()>& is_paused) const;
 
     // Ends a VM that has failed to answer, and returns once its fault file is written.

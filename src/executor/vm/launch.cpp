@@ -15,6 +15,7 @@
 #include "container/init.h"
 #include "container/namespaces.h"
 #include "container/terminal.h"
+#include "executor/vm/guest_config.h"
 #include "executor/vm/host_side.h"
 #include "executor/vm/host_streams.h"
 #include "executor/vm/network.h"
@@ -97,13 +98,6 @@ int namespaces_for_monitor(const oci::Namespaces& namespaces) {
     return users != nullptr && !container::is_own_namespace(*users) ? flags | CLONE_NEWUSER : flags;
 }
 
-// The guest has no use for these, and they are most of an engine's config.
-std::string config_for_guest(Json config) {
-    config["annotations"] = {};
-    config["linux"]["seccomp"] = {};
-    return config.dump();
-}
-
 // A guest that dies or stays silent shows as a broken connection. The monitor knows more.
 auto with_guest(GuestLink& link, const Fd& state_folder, std::invocable auto step) try {
     return step();
@@ -117,12 +111,12 @@ auto with_guest(GuestLink& link, const Fd& state_folder, std::invocable auto ste
 // The steps of bringing a container into a VM, in order. `network` is null if the VM is another's.
 class Arrival {
 public:
-    Arrival(const Subject& subject, const Launch& launch, const Creation& creation, Network* network,
-            const Origin* origin = nullptr)
+    Arrival(const Subject& subject, const Launch& launch, const Creation& creation,
+            const WitnessPlan& witness, Network* network, const Origin* origin = nullptr)
         : subject_(subject),
           launch_(launch),
           creation_(creation),
-          witness_(spawn_witness()),
+          witness_(spawn_oom_witness(witness)),
           network_(network),
           volumes_(spec_, network == nullptr),
           wiring_(spec_.process, launch.descriptors, origin),
@@ -158,7 +152,7 @@ public:
         }
         return {.id = subject_.id,
                 .seed = random_value<protocol::Seed>(),
-                .config = config_for_guest(with_inherited_options(creation_.config, spec_)),
+                .config = config_for_guest(with_inherited_options(creation_.config, spec_), spec_).dump(),
                 .hostname = surroundings_.hostname,
                 .domainname = surroundings_.domainname,
                 .seccomp = launch_.seccomp,
@@ -177,7 +171,8 @@ public:
     }
 
     void resume(const GuestLink& link, const protocol::CreateContainer& fresh) {
-        const std::string resources = Field(creation_.config)["linux"]["resources"].json().dump();
+        const std::string resources =
+            resources_for_guest(Field(creation_.config)["linux"]["resources"].json()).dump();
         wiring_.spawn(link, protocol::ResumeContainer{fresh.id, fresh.seed, wall_time().count(), resources,
                                                       fresh.hostname, fresh.domainname, fresh.namespaces,
                                                       fresh.sockets});
@@ -191,13 +186,6 @@ public:
     }
 
 private:
-    Child spawn_witness() const {
-        if (!memory_limit(spec_.resources)) return {};
-        Child witness = spawn_oom_witness(subject_.cgroup);
-        creation_.on_helper(witness.process);
-        return witness;
-    }
-
     [[noreturn]] void become_stand_in(Channel& parent, const Fd& proc) {
         std::optional<NetworkGate> gate;
         if (network_ != nullptr) gate = network_->take_gate(proc);
@@ -207,8 +195,8 @@ private:
         // A member has nothing else on the host for its profile to bind.
         if (network_ == nullptr) container::enter_apparmor_profile(spec_.process.apparmor_profile, proc);
         stand_in({wiring_.guest, wiring_.streams, wiring_.terminal.slave, creation_.start_listener.get(),
-                  creation_.exit_file.get(), ooms_.get(), witness_.channel.socket().get(),
-                  export_sockets_.first.get(), exported_mounts.get()},
+                  creation_.exit_file.get(), ooms_.get(), witness_.get(), export_sockets_.first.get(),
+                  exported_mounts.get(), !spec_.hooks.start_container.empty()},
                  parent, std::move(gate));
     }
 
@@ -216,7 +204,7 @@ private:
     const Launch& launch_;
     const Creation& creation_;
     const oci::Spec& spec_ = launch_.spec;
-    Child witness_;
+    Fd witness_;
     Network* network_;
     Volumes volumes_;
     Wiring wiring_;
@@ -233,14 +221,19 @@ private:
 
 Pending launch_container(const MonitorPlan& plan, const Subject& subject, const Launch& launch,
                          const Creation& creation) {
-    Child monitor = spawn_monitor(plan, subject.folder, subject.cgroup);
+    SpawnedMonitor spawned = spawn_monitor(plan, subject.folder, subject.cgroup);
+    Child& monitor = spawned.child;
     creation.on_helper(monitor.process);
     phases::end("monitor");
 
     const Origin* origin = plan.origin ? &*plan.origin : nullptr;
     if (origin != nullptr) origin->fill_stages(creation.stages);
     Network network(launch.spec.namespaces);
-    Arrival arrival(subject, launch, creation, &network, origin);
+    const WitnessPlan witness{subject, plan.size.memory_mib * mebibyte,
+                              host_overhead(plan.size, plan.accelerator), &monitor.process,
+                              spawned.machine_inbox.get()};
+    Arrival arrival(subject, launch, creation, witness, &network, origin);
+    spawned.machine_inbox = Fd();
     GuestLink link(std::move(monitor.channel), plan.settings.guest_timeout);
     with_guest(link, subject.folder, [&] {
         link.introduce({namespaces_for_monitor(launch.spec.namespaces)}, arrival.process().pidfd());
@@ -267,7 +260,7 @@ Pending launch_container(const MonitorPlan& plan, const Subject& subject, const 
 
 Pending launch_member(GuestLink link, const Subject& subject, const Launch& launch,
                       const Creation& creation) {
-    Arrival arrival(subject, launch, creation, nullptr);
+    Arrival arrival(subject, launch, creation, {subject, 0, member_host_memory}, nullptr);
     arrival.run_hooks();
     arrival.await_root();
     try {
@@ -298,7 +291,7 @@ Pending launch_process(GuestLink link, const Subject& subject, const Process& fi
     try {
         link.ask_monitor(GrantAuthority{subject.id, authority_of(process)});
         wiring.connect(link);
-        const protocol::ExecProcess request{subject.id, document.dump(), launch.cgroups,
+        const protocol::ExecProcess request{subject.id, process_for_guest(document).dump(), launch.cgroups,
                                             wiring.streams.layout()};
         wiring.spawn(link, protocol::Request(request));
         container::await_ready(child.channel);

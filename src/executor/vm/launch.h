@@ -7,9 +7,6 @@
 
 namespace runcell::executor::vm {
 
-// In the state folder. It grows by a byte, up to a limit, each time the guest reports an OOM kill.
-inline constexpr const char* oom_file = "oom";
-
 // Starts a VM, and the container's first process in it.
 Pending launch_container(const MonitorPlan& plan, const Subject& subject, const Launch& launch,
                          const Creation& creation);

@@ -19,7 +19,7 @@
 #include "executor/vm/devices.h"
 #include "executor/vm/exports.h"
 #include "executor/vm/monitor_requests.h"
-#include "executor/vm/teardown_holder.h"
+#include "executor/vm/tmpfs_account.h"
 #include "protocol/messages.h"
 #include "vmm/kvm/machine.h"
 #include "vmm/qemu/machine.h"
@@ -32,12 +32,13 @@ using namespace std::chrono_literals;
 class Monitor {
 public:
     // Acquires everything that it will need from the host.
-    Monitor(const MonitorPlan& plan, const Fd& fault, const Fd& holder)
+    Monitor(const MonitorPlan& plan, const container::Cgroup& cgroup, const Fd& fault, const Fd& witness)
         : fault_(fault),
           origin_(plan.origin),
           jail_(plan.accelerator),
           descriptor_budget_(claim_descriptors()),
-          devices_(loop_, jail_.take_own_descriptors(), descriptor_budget_) {
+          devices_(loop_, jail_.take_own_descriptors(), descriptor_budget_),
+          tmpfs_(loop_, cgroup, tmpfs_terms(plan)) {
         const vmm::MachineConfig config = devices_.in_machine(
             plan.settings, plan.size, [this](const std::string& reason) { end_in_fault(reason); });
         devices_.vsock.on_guest_ready = [this] {
@@ -52,7 +53,7 @@ public:
             auto machine = make_kvm_machine(plan, config);
             kvm_machine_ = machine.get();
             // Any one keeps the VM, and the rest of the vCPUs go with it.
-            send_all(holder, "k", {machine->descriptors().front()});
+            send_all(witness, "k", {machine->descriptors().front()});
             machine_ = std::move(machine);
         }
         phases::end(plan.saved_machine || origin_ ? "restore" : "load");
@@ -84,6 +85,15 @@ private:
         EventLoop::Watch watch;
         bool awaits_guest = false;
     };
+
+    TmpfsAccount::Terms tmpfs_terms(const MonitorPlan& plan) {
+        return {.overhead = host_overhead(plan.size, plan.accelerator),
+                .reserve = host_reserve(plan.size),
+                .pod_limit = plan.pod_memory_limit,
+                .guest_ram_in_tmpfs = [this] { return machine_->ram_in_tmpfs(); },
+                .connect_to_guest =
+                    [this](Fd stream) { devices_.vsock.connect(std::move(stream), protocol::memory_port); }};
+    }
 
     std::unique_ptr<vmm::kvm::Machine> make_kvm_machine(const MonitorPlan& plan,
                                                         const vmm::MachineConfig& config) {
@@ -233,6 +243,7 @@ private:
     Acceptor acceptor_{loop_};
     std::size_t descriptor_budget_;
     Devices devices_;
+    TmpfsAccount tmpfs_;
     std::optional<Pager> pager_;
     std::unique_ptr<vmm::Machine> machine_;
     vmm::kvm::Machine* kvm_machine_ = nullptr;
@@ -245,10 +256,10 @@ private:
 
 }  // namespace
 
-Child spawn_monitor(const MonitorPlan& plan, const Fd& state_folder, container::Cgroup& cgroup) {
+SpawnedMonitor spawn_monitor(const MonitorPlan& plan, const Fd& state_folder, container::Cgroup& cgroup) {
     const Fd listener = listen_at(state_folder, monitor_socket);
     const Fd fault = open_file(fault_file, O_WRONLY | O_CREAT | O_EXCL, 0600, state_folder.get());
-    const std::pair<Fd, Fd> to_holder = make_socket_pair();
+    std::pair<Fd, Fd> to_witness = make_socket_pair();
     Child monitor = spawn({.cgroup = cgroup.birth_folder()}, [&](Channel& creator) {
         phases::begin("monitor");
         log::leave_standard_error();
@@ -260,13 +271,13 @@ Child spawn_monitor(const MonitorPlan& plan, const Fd& state_folder, container::
             ::prctl(PR_SET_NAME, "runcell-monitor");
             replace_standard_streams(open_file("/dev/null", O_RDWR));
             close_all_except({creator.socket().get(), listener.get(), fault.get(), log::descriptor(),
-                              plan.saved_machine.get(), to_holder.first.get(),
+                              plan.saved_machine.get(), to_witness.first.get(),
                               plan.origin ? plan.origin->image.folder().get() : -1,
                               plan.origin ? plan.origin->image.file().get() : -1});
             // A guest's write must fail, not end the monitor.
             for (const int number : {SIGPIPE, SIGXFSZ}) std::signal(number, SIG_IGN);
             ::umask(0);
-            Monitor running(plan, fault, to_holder.first);
+            Monitor running(plan, cgroup, fault, to_witness.first);
             running.run(Channel(duplicate(creator.socket().get())), listener, plan.process.apparmor_profile);
             // The kernel takes it apart quicker than destructors would. QEMU, though, must be waited for.
             if (plan.accelerator == Accelerator::kvm) ::_exit(0);
@@ -276,8 +287,7 @@ Child spawn_monitor(const MonitorPlan& plan, const Fd& state_folder, container::
             return 1;
         }
     });
-    if (plan.accelerator == Accelerator::kvm) spawn_teardown_holder(monitor.process, to_holder.second);
-    return monitor;
+    return {std::move(monitor), std::move(to_witness.second)};
 }
 
 }  // namespace runcell::executor::vm

@@ -16,9 +16,14 @@ struct MonitorPlan {
     const Fd& saved_machine;      // A template to resume, or none.
     const oci::Process& process;  // For the OOM score and the AppArmor profile.
     const std::optional<Origin>& origin;
+    std::optional<std::uint64_t> pod_memory_limit;
 };
 
-// The channel is its first client. It must be sent an Owner.
-Child spawn_monitor(const MonitorPlan& plan, const Fd& state_folder, container::Cgroup& cgroup);
+struct SpawnedMonitor {
+    Child child;       // The channel is its first client. It must be sent an Owner.
+    Fd machine_inbox;  // Keeps a KVM machine alive: see oom_witness.h.
+};
+
+SpawnedMonitor spawn_monitor(const MonitorPlan& plan, const Fd& state_folder, container::Cgroup& cgroup);
 
 }  // namespace runcell::executor::vm

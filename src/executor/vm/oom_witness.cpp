@@ -1,5 +1,7 @@
 #include "executor/vm/oom_witness.h"
 
+#include <sched.h>
+#include <sys/file.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/sysinfo.h>
@@ -9,9 +11,18 @@
 
 #include "base/background.h"
 #include "base/file.h"
+#include "base/path.h"
+#include "container/cgroup/folders.h"
+#include "executor/vm/memory_use.h"
 
 namespace runcell::executor::vm {
 namespace {
+
+// The process, or the cgroup, may have gone meanwhile.
+void put_back(const std::string& path, const std::string& value) noexcept {
+    const Fd file(::open(path.c_str(), O_WRONLY | O_CLOEXEC));
+    [[maybe_unused]] const ssize_t written = ::write(file.get(), value.data(), value.size());
+}
 
 // The kernel adds a process's share of the limit, in thousandths, to its score. So one that scores 1000
 // is chosen before any that scores 0 or less.
@@ -23,10 +34,7 @@ public:
     Reprieve(const Reprieve&) = delete;
     Reprieve& operator=(const Reprieve&) = delete;
 
-    ~Reprieve() {
-        const Fd file(::open(path_.c_str(), O_WRONLY | O_CLOEXEC));
-        [[maybe_unused]] const ssize_t written = ::write(file.get(), score_.data(), score_.size());
-    }
+    ~Reprieve() { put_back(path_, score_); }
 
 private:
     std::string path_, score_;
@@ -45,35 +53,88 @@ int overrun(const container::Cgroup& cgroup, std::uint64_t limit) {
     return 0;
 }
 
-void leave_trace(container::Cgroup& cgroup) {
-    const Json stats = cgroup.stats();
-    const Field memory = Field(stats)["memory"]["usage"];
-    const auto limit = memory["limit"].as<std::uint64_t>();
-    const std::uint64_t room = limit - std::min(limit, memory["usage"].or_else<std::uint64_t>());
+// A limit that the VM cannot reach, on a cgroup that has none.
+class TemporaryLimit {
+public:
+    TemporaryLimit(std::string file, std::uint64_t limit)
+        : file_(std::move(file)), before_(read_file(file_)) {
+        write_setting(file_, std::to_string(limit));
+    }
+    TemporaryLimit(const TemporaryLimit&) = delete;
+    ~TemporaryLimit() { put_back(file_, before_); }
+
+private:
+    std::string file_, before_;
+};
+
+// The least that the host, or a cgroup above this one, has left. To overrun that would kill others.
+std::uint64_t room_around(const std::string& folder, const char* limit_file, bool v2) {
     struct sysinfo host {};
     check(::sysinfo(&host), "read the host's memory");
-    if (room > host.totalram * host.mem_unit / 4) return;  // The limit was lifted, or the guest lies.
+    std::uint64_t room = host.totalram * host.mem_unit / 4;
+    for (std::string above = parent_path(folder); is_within(above, cgroup::mount_root);
+         above = parent_path(above)) {
+        const auto limit = cgroup::parse_limit(cgroup::read_control(above, limit_file).value_or("max"));
+        const std::string counters = cgroup::read_control(above, "memory.stat").value_or("");
+        const std::uint64_t used = unreclaimable_memory([&](std::string_view key) {
+            return cgroup::keyed_number(counters, format("{}{}", v2 ? "" : "total_", key));
+        });
+        if (limit) room = std::min(room, *limit - std::min(*limit, used));
+    }
+    return room;
+}
+
+void leave_trace(const WitnessPlan& plan) {
+    container::Cgroup& cgroup = plan.subject.cgroup;
+    const cgroup::Folders folders{cgroup.hierarchies()};
+    const char* limit_file = folders.pure_v2() ? "memory.max" : "memory.limit_in_bytes";
+    const std::string* folder = folders.holding(limit_file);
+    if (folder == nullptr) return;
+
+    const Fd lock = lock_memory_limit(plan.subject.folder);
+    const Json stats = cgroup.stats();
+    const std::uint64_t used = unreclaimable_memory(stats);
+    const std::optional<std::uint64_t> own = memory_limit_in(stats);
+    const std::uint64_t limit = own.value_or(std::max(plan.vm_memory, used) + plan.overhead);
+    if (limit - std::min(limit, used) > room_around(*folder, limit_file, folders.pure_v2())) return;
 
     std::list<Reprieve> reprieves;
     for (const pid_t pid : cgroup.pids()) reprieves.emplace_back(pid);
+    std::optional<TemporaryLimit> temporary;
+    if (!own) temporary.emplace(join_path(*folder, limit_file), limit);
     spawn({.cgroup = cgroup.birth_folder()}, Channel(), [&] { return overrun(cgroup, limit); }).reap();
 }
 
 }  // namespace
 
-Child spawn_oom_witness(container::Cgroup& cgroup) {
-    return spawn({}, [&](Channel& stand_in) {
-        go_into_background("runcell-witness", {stand_in.socket().get(), cgroup.birth_folder()});
+Fd lock_memory_limit(const Fd& state_folder) {
+    Fd file = open_file(oom_file, O_RDONLY, 0, state_folder.get());
+    check(uninterrupted([&] { return ::flock(file.get(), LOCK_EX); }), "lock", oom_file);
+    return file;
+}
+
+Fd spawn_oom_witness(const WitnessPlan& plan) {
+    const auto attend = [&](Channel& stand_in) {
+        const int monitor = plan.monitor != nullptr ? plan.monitor->pidfd().get() : -1;
+        go_into_background("runcell-witness",
+                           {stand_in.socket().get(), plan.subject.folder.get(),
+                            plan.subject.cgroup.birth_folder(), plan.machine_inbox, monitor});
+        const sched_param none{};
+        ::sched_setscheduler(0, SCHED_BATCH,
+                             &none);  // Waking, it should not push aside a command that is ending.
         char requests[4096];
         while (read_some(stand_in.socket().get(), requests) > 0) {
             try {
-                leave_trace(cgroup);
+                leave_trace(plan);
             } catch (const std::exception&) {
                 // The VM must not be put at risk, so there is no trace. `events` still reports the kill.
             }
         }
+        close_all_except({plan.machine_inbox, monitor});
+        if (plan.monitor != nullptr) plan.monitor->wait_for_exit();
         return 0;
-    });
+    };
+    return spawn({}, attend).channel.take_socket();
 }
 
 }  // namespace runcell::executor::vm

@@ -70,7 +70,7 @@ public:
         while (!exit_) step();
         // A guest's connections can close before its monitor has learnt why, and written that down.
         if (exit_->lost && plan_.export_socket >= 0) wait_readable({plan_.export_socket}, 10s);
-        dismiss(plan_.oom_witness);
+        if (oom_kills_ > 0) dismiss(plan_.oom_witness);
         dismiss(plan_.export_socket);
         return *exit_;
     }
@@ -124,7 +124,8 @@ private:
             tell_guest(container::terminal_size(STDIN_FILENO));
         }
         starting_ = true;
-        tell_guest(protocol::StartProcess{request->state, plan_.terminal && (settings.c_oflag & ONLCR) == 0});
+        tell_guest(protocol::StartProcess{plan_.guest_needs_state ? request->state : "",
+                                          plan_.terminal && (settings.c_oflag & ONLCR) == 0});
         plan_.streams.start_input();
     }
 

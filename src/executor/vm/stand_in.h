@@ -18,8 +18,9 @@ struct StandInPlan {
     int exit_file = -1;
     int oom_file = -1;
     int oom_witness = -1;
-    int export_socket = -1;    // See AddExport.
-    int exported_mounts = -1;  // Only kept open.
+    int export_socket = -1;          // See AddExport.
+    int exported_mounts = -1;        // Only kept open.
+    bool guest_needs_state = false;  // For its hooks. It has the annotations and the bundle's path.
 };
 
 // Runs inside the container's root, which the guest can write: it opens no file and runs no program.

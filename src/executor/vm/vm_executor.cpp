@@ -15,9 +15,13 @@
 #include "executor/vm/guest_reports.h"
 #include "executor/vm/host_side.h"
 #include "executor/vm/launch.h"
+#include "executor/vm/memory_use.h"
+#include "executor/vm/oom_witness.h"
+#include "executor/vm/pause.h"
 #include "executor/vm/pod.h"
 #include "executor/vm/sizing.h"
 #include "executor/vm/template_cache.h"
+#include "executor/vm/update.h"
 #include "protocol/division.h"
 #include "vmm/kvm/support.h"
 
@@ -25,18 +29,10 @@ namespace runcell::executor {
 namespace vm {
 namespace {
 
-using namespace std::chrono_literals;
-
 std::optional<std::uint64_t> period_in_force(const cgroup::Folders& folders) {
     const std::optional<std::string> both = folders.read("cpu.max");
     return both ? parse_number<std::uint64_t>(split(*both, ' ').back())
                 : folders.read_number("cpu.cfs_period_us");
-}
-
-bool shrinks_memory(const oci::Resources& resources, const cgroup::Folders& folders) {
-    const auto in_force = folders.read_number(folders.pure_v2() ? "memory.max" : "memory.limit_in_bytes");
-    const std::optional<std::uint64_t> wanted = memory_limit(resources);
-    return wanted && wanted < in_force;
 }
 
 void require_kvm(Accelerator accelerator) {
@@ -133,50 +129,42 @@ public:
     }
 
     void kill(const Subject& subject, const Process& first, int signal, bool all) override {
-        const protocol::SignalContainer request{subject.id, signal, all};
-        const bool frozen = subject.cgroup.frozen() || is_vm_paused(subject);
-        if (signal == SIGKILL && !frozen && killed_in_guest(subject, first, request)) return;
+        const bool vm_paused = is_vm_paused(subject);
+        // Only its first container may thaw a VM, which wrote its mappings back when it was paused.
+        if (signal == SIGKILL && !(first_ && vm_paused))
+            return kill_through_guest(subject, first, all, settings_.guest_timeout);
         // The stand-in relays all that it can catch, and does so later if it is frozen now.
-        if (signal == SIGKILL || frozen || (!all && signal != SIGSTOP)) {
+        const bool frozen = vm_paused || subject.cgroup.frozen();
+        if (frozen || (!all && signal != SIGSTOP)) {
             if (frozen && signal == SIGSTOP) fail("cannot send SIGSTOP to a paused container in a VM");
             if (!first.signal(signal)) fail("container not running");
             return;
         }
-        ask<Done>(subject, request);
+        ask<Done>(subject, protocol::SignalContainer{subject.id, signal, all});
     }
 
-    // A member's stand-ins are frozen for longer than its guest processes, so that no exec reaches those.
     void pause(const Subject& subject) override {
-        subject.cgroup.freeze();
-        try {
-            if (first_) deliver(subject, protocol::FreezeContainer{subject.id, true});
-        } catch (const std::exception&) {
-            subject.cgroup.thaw();
-            throw;
-        }
+        if (!first_) return pause_vm(subject, settings_.guest_timeout);
+        pause_member(subject, settings_.guest_timeout, [&] { return is_vm_paused(subject); });
     }
 
     void resume(const Subject& subject) override {
-        try {
-            if (first_) deliver(subject, protocol::FreezeContainer{subject.id, false});
-        } catch (const ChannelBroken&) {
-            // If the VM has ended, the stand-in must be let go to say so.
-        }
-        subject.cgroup.thaw();
+        if (!first_) return resume_vm(subject, settings_.guest_timeout);
+        resume_member(subject, settings_.guest_timeout, [&] { return is_vm_paused(subject); });
     }
 
     void update(const Subject& subject, const Json& document) override {
         const oci::Resources resources = oci::parse_resources(Field(document));
-        const cgroup::Folders current{subject.cgroup.hierarchies()};
-        check_fits(resources, size_, period_in_force(current));
+        check_fits(resources, size_, period_in_force({subject.cgroup.hierarchies()}));
         if (first_) check_suits_member(resources);
-        const oci::Resources on_host =
-            first_ ? member_host_resources(resources) : host_resources(resources, size_, accelerator_);
-        if (!first_ && is_vm_paused(subject) && shrinks_memory(on_host, current))
-            fail("memory.limit: a paused VM cannot give memory back: resume it first");
-        // The host's limit follows the guest's, so that the guest has shrunk before the host insists.
-        deliver(subject, protocol::UpdateResources{subject.id, document.dump()});
-        subject.cgroup.update(on_host);
+        // With a limit from the start, the annotation was checked then.
+        if (const auto limit = memory_limit(resources);
+            limit && !first_ && !memory_limit_in(subject.cgroup.stats()))
+            check_annotation_allowed(subject.annotations, *limit, settings_);
+        apply_update(
+            {subject, link(subject), document,
+             first_ ? member_host_resources(resources) : host_resources(resources, size_, accelerator_),
+             first_ ? std::nullopt : std::optional(size_), [&] { return is_vm_paused(subject); }});
     }
 
     // The host knows what the VM costs. Only the guest knows its processes, and what each member uses.
@@ -235,17 +223,14 @@ private:
                       : subject.cgroup.frozen();
     }
 
-    void deliver(const Subject& subject, const protocol::Request& request) const {
-        link(subject).deliver(request, [&] { return is_vm_paused(subject); });
-    }
-
     Pending start_vm(const Subject& subject, const Launch& launch, const Creation& creation) const {
         TemplateCache templates(settings_, size_);
         const bool from_template = accelerator_ == Accelerator::kvm && !settings_.cold_boot && !origin_;
         const Fd saved = from_template ? templates.obtain() : Fd();
         phases::end("template");
         try {
-            return launch_container({settings_, accelerator_, size_, saved, launch.spec.process, origin_},
+            return launch_container({settings_, accelerator_, size_, saved, launch.spec.process, origin_,
+                                     pod_memory_limit(launch.spec)},
                                     subject, launch, creation);
         } catch (const GuestFailed&) {
             templates.discard();
@@ -258,17 +243,6 @@ private:
     template <class Reply>
     Reply ask(const Subject& subject, const protocol::Request& request) const {
         return within("ask the guest", [&] { return link(subject).ask_guest<Reply>(request); });
-    }
-
-    // Gentler than taking the VM down: output is drained and shared mappings are written back.
-    static bool killed_in_guest(const Subject& subject, const Process& first,
-                                const protocol::Request& request) {
-        try {
-            GuestLink(subject.folder, 2s).ask_guest<Done>(request);
-            return first.wait_for_exit(2s);
-        } catch (const std::exception&) {
-            return first.wait_for_exit(0s);
-        }
     }
 
     VmSettings settings_;

@@ -47,6 +47,7 @@ public:
     }
 
     std::string console_tail() override { return tail_.text(); }
+    std::uint64_t ram_in_tmpfs() const override { return backends_.front().backed_memory(); }
 
 private:
     Jail start_qemu(const MachineConfig& config, EventLoop& loop) {

@@ -4,6 +4,7 @@
 #include <linux/magic.h>
 #include <linux/virtio_ids.h>
 #include <sys/eventfd.h>
+#include <sys/stat.h>
 #include <sys/vfs.h>
 #include <unistd.h>
 
@@ -167,6 +168,14 @@ void VhostUserBackend::set_memory_table(std::string_view payload, const std::vec
     std::vector<Region> regions(table.regions);
     for (Region& region : regions) archive(region);
     memory_ = SharedMemory(std::move(regions), files, memory_bytes_);
+    if (!files.empty())
+        check(::dup3(files.front().get(), memory_file_.get(), O_CLOEXEC), "keep guest RAM's file");
+}
+
+std::uint64_t VhostUserBackend::backed_memory() const {
+    struct statx status {};
+    check(::statx(memory_file_.get(), "", AT_EMPTY_PATH, STATX_BLOCKS, &status), "inspect guest RAM");
+    return status.stx_blocks * 512;
 }
 
 void VhostUserBackend::set_ring_addresses(const RingAddresses& addresses) {

@@ -22,6 +22,8 @@ public:
 
     const Fd& socket() const { return socket_; }
 
+    std::uint64_t backed_memory() const;  // The bytes of guest RAM that take host memory. For any thread.
+
     void start();    // From now on the loop answers.
     void receive();  // Takes what has come of the next message. The socket must be readable.
 
@@ -62,6 +64,7 @@ private:
 
     std::uint64_t features_ = 0;
     SharedMemory memory_;
+    Fd memory_file_ = make_event();  // Keeps its number for good, since other threads use it.
     std::vector<Ring> rings_;
     bool active_ = false;
     EventLoop::Watch watch_;

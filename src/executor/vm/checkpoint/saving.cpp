@@ -3,36 +3,13 @@
 #include <algorithm>
 
 #include "base/file.h"
-#include "base/log.h"
 #include "base/phases.h"
 #include "executor/vm/checkpoint/packing.h"
+#include "executor/vm/pause.h"
 #include "protocol/division.h"
 
 namespace runcell::executor::vm {
 namespace {
-
-// The monitor must run in order to save itself, and engines pause a container first.
-class Thaw {
-public:
-    explicit Thaw(const container::Cgroup& cgroup) : cgroup_(cgroup), was_frozen_(cgroup.frozen()) {
-        if (was_frozen_) cgroup_.thaw();
-    }
-    Thaw(const Thaw&) = delete;
-
-    ~Thaw() {
-        try {
-            if (was_frozen_) cgroup_.freeze();
-        } catch (const std::exception& error) {
-            log::warning(format("pause the container again: {}", error.what()));
-        }
-    }
-
-    void keep() { was_frozen_ = false; }
-
-private:
-    const container::Cgroup& cgroup_;
-    bool was_frozen_;
-};
 
 // The machine stands still until the last of its memory has been read.
 void receive_machine(Channel monitor, const Checkpointing& plan, ImageWriter& image) {
@@ -83,10 +60,14 @@ void take_checkpoint(GuestLink link, const Subject& subject, const Checkpointing
     image.index.terminal = plan.spec.process.terminal;
     image.index.staged_since_ns = plan.stages.since_ns;
 
-    // Asked first and closed last, so that a paused workload runs for as short a time as can be.
     Channel hold = link.connect();
     hold.send(protocol::Request(protocol::HoldContainer{subject.id}));
-    Thaw thaw(subject.cgroup);
+    // The monitor must run in order to save itself. A paused workload stays frozen inside the guest.
+    std::optional<FreezeOnExit> paused;
+    if (subject.cgroup.frozen()) {
+        paused.emplace(subject.cgroup);
+        subject.cgroup.thaw();
+    }
     image.index.merged_output = within("hold the container", [&] {
                                     return hold.receive<protocol::Held>(link.timeout());
                                 }).merged_output;
@@ -96,7 +77,7 @@ void take_checkpoint(GuestLink link, const Subject& subject, const Checkpointing
     phases::end("publish");
     if (plan.leave_running) return;
     hold.send(protocol::EndHeld{});
-    thaw.keep();
+    if (paused) paused->cancel();
 }
 
 }  // namespace runcell::executor::vm

@@ -1,0 +1,70 @@
+#!/usr/bin/env bats
+# shellcheck disable=SC2016 # Scripts are for the container's shell.
+#
+# Where a VM's memory and the host's cgroup meet.
+load helpers
+load cgroups
+
+@test "a limit can be lowered below what the page cache holds, and a failed update changes nothing" {
+    mib=160
+    [[ $WAY != software ]] || mib=400 # More than the new limit and the VM's overhead together.
+    put_data_on_disk "$mib"
+    cp -a rootfs data/
+    truncate --size "${mib}M" data/rootfs/large
+    workload 'cat /large >/dev/null; echo ready; exec sleep 600' \
+        "$(limit_memory 430)"' | .root.path = "data/rootfs" | .linux.resources.pids.limit = 20'
+    launch "$ID"
+    eventually has_printed ready
+    limits() { echo "$(stats memory.usage.limit) $(stats pids.limit) $(host_limit_mib)"; }
+    before=$(limits)
+
+    # The first is refused by the host, the second by the guest.
+    run -1 runcell update --memory 32m --memory-swap 32m --pids-limit 30 --cpuset-cpus 8000 "$ID"
+    contains "$output" cpu.cpus
+    run -1 runcell update --memory 432m --memory-swap 432m --pids-limit 99999999 "$ID"
+    contains "$output" pids.limit
+    same "$(limits)" "$before"
+
+    runcell update --memory 32m --memory-swap 32m "$ID"
+    same "$(limits)" "$((32 << 20)) 20 $((${before##* } - 430 + 32))"
+    runcell exec "$ID" dd if=/large of=/dev/null bs=1M count=48
+    has_status running
+}
+
+@test "a limit below what is in use is refused on cgroup v1, and kills the offender on v2" {
+    workload 'exec sleep 600' "$(limit_memory 64)"
+    launch "$ID"
+    mkfifo hold
+    exec {held}<>hold
+    "${RUNCELL[@]}" exec "$ID" dd if=/dev/zero bs=40M count=1 >hold 2>&- 3>&- &
+    head -c 1 <&"$held" >/dev/null
+    run runcell update --memory 16m --memory-swap 16m "$ID"
+    if [[ -e /sys/fs/cgroup/cgroup.procs ]]; then
+        same "$status $(stats memory.usage.limit)" "0 $((16 << 20))"
+        eventually host_counts_oom_kill
+    else
+        same "$status $(stats memory.usage.limit) $(stats pids.current)" "1 $((64 << 20)) 2"
+    fi
+    has_status running
+    remove_containers
+    exec {held}<&-
+}
+
+@test "an engine can tell of an OOM kill in a VM that has no limit" {
+    only_in_vm
+    workload 'exec sleep 600' '.annotations["runcell.memory-mib"] = "128"'
+    launch "$ID"
+    unlimited=$(cat "$(host_cgroup memory)"/memory.{max,limit_in_bytes} 2>/dev/null || true)
+    run -137 runcell exec "$ID" dd if=/dev/zero of=/dev/null bs=200M count=1
+    eventually host_counts_oom_kill
+    is_unlimited() { [[ $(cat "$(host_cgroup memory)"/memory.{max,limit_in_bytes} 2>/dev/null) == "$unlimited" ]]; }
+    eventually is_unlimited
+    runcell exec "$ID" true
+}
+
+@test "an annotation takes no more of the host than the limit and a fixed overhead" {
+    only_in_vm
+    workload true "$(limit_memory 64)"' | .annotations["runcell.memory-mib"] = "32768"'
+    run -1 runcell run "$ID"
+    contains "$output" "annotations.runcell.memory-mib: with a memory limit of 64 MiB it can be at most 4096"
+}
