@@ -78,7 +78,7 @@ std::string mode_lines(const Version& before, const Version& after, Reader reade
 }
 
 std::string diff_between(const Change& change, const Version& before, const Version& after, Reader reader) {
-    const std::string remark =
+    std::string remark =
         "# " + line_for({change.stage, change.path, change.name, before, after, change.only_mode});
     if (!is_file_or_symlink(after ? after : before)) return remark;
     const std::string name = change.name.substr(change.name.starts_with('/') ? 1 : 0);
