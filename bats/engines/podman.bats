@@ -3,6 +3,7 @@
 load helpers
 
 @test "top with options for ps shows the workload itself" {
+    [[ $(podman --version) == *" 4."* ]] || skip "Podman 5 runs the host's ps, and never asks the runtime"
     engine_run --detach --name "$NAME" "$IMAGE" sleep 4321
     contains "$(podman top "$NAME" -ef)" "sleep 4321"
 }

@@ -63,8 +63,9 @@ set_up_docker() {
 }
 
 set_up_podman() {
+    export PODMAN_IGNORE_CGROUPSV1_WARNING=1
     cp "$CONTRIB/podman.conf" /etc/containers/containers.conf.d/runcell.conf
-    printf '%s\n' '[containers]' 'default_ulimits = []' 'log_driver = "k8s-file"' \
+    printf '%s\n' '[containers]' 'default_ulimits = ["nofile=1024:4096", "nproc=4096:4096"]' 'log_driver = "k8s-file"' \
         '[engine]' 'runtime = "runcell"' 'cgroup_manager = "cgroupfs"' 'events_logger = "file"' \
         '[network]' 'network_backend = "netavark"' >/etc/containers/containers.conf
     podman load --input image.tar
