@@ -1,14 +1,53 @@
 #include "fs/saved_contents.h"
 
+#include <sys/uio.h>
 #include <unistd.h>
+#include <xxhash.h>
+
+#include <algorithm>
 
 #include "base/file.h"
+#include "fs/node_table.h"
 
 namespace runcell::fs {
+namespace {
+
+// Blocks of zeros count for nothing, so a copy may have other holes. A stored format.
+std::uint64_t checksum_of(const Fd& file, std::uint64_t size) {
+    constexpr off_t block_size = 64 << 10;
+    const std::string zeros(block_size, '\0');
+    std::string block = zeros;
+    std::uint64_t sum = 0;
+    for (off_t at = 0; static_cast<std::uint64_t>(at) < size; at += block_size) {
+        const off_t data = ::lseek(file.get(), at, SEEK_DATA);
+        if (data < 0 && errno == ENXIO) break;
+        at = std::max(at, data / block_size * block_size);
+        off_t filled = 0;
+        for (ssize_t count = 1; count > 0 && filled < block_size; filled += count) {
+            const iovec room{&block[filled], static_cast<std::size_t>(block_size - filled)};
+            const auto read = [&] { return ::preadv(file.get(), &room, 1, at + filled); };
+            count = check(uninterrupted(read), "read an open file");
+        }
+        std::fill(block.begin() + filled, block.end(), '\0');
+        if (block != zeros) sum = XXH3_64bits_withSeed(block.data(), block.size(), sum + at);
+    }
+    return sum;
+}
+
+}  // namespace
 
 SavedContents SavedContents::of(const struct statx& status, bool has_name) {
     return {has_name,        status.stx_mode,         status.stx_uid,          status.stx_gid,
             status.stx_size, status.stx_mtime.tv_sec, status.stx_mtime.tv_nsec};
+}
+
+void SavedContents::take_fingerprint(const OpenToRead& open) try {
+    const auto file = open();
+    const struct statx status = examine(*file);
+    fingerprint = {status.stx_ino, status.stx_ctime.tv_sec, status.stx_ctime.tv_nsec,
+                   checksum_of(*file, size)};
+} catch (const SystemError& error) {
+    if (error.code() != EACCES) throw;
 }
 
 // Engines move a container's files in archives, which keep whole seconds.
@@ -17,6 +56,24 @@ void SavedContents::check_unchanged(const struct statx& status) const {
     const statx_timestamp& time = status.stx_mtime;
     if (time.tv_sec != modified_seconds || (time.tv_nsec != modified_ns && time.tv_nsec != 0))
         fail("it has changed: its time of modification is another");
+}
+
+void SavedContents::check_fingerprint(const struct statx& status, const OpenToRead& open) const {
+    if (!fingerprint) return;
+    const bool untouched = status.stx_ino == fingerprint->inode &&
+                           status.stx_ctime.tv_sec == fingerprint->changed_seconds &&
+                           status.stx_ctime.tv_nsec == fingerprint->changed_ns;
+    if (!untouched && checksum_of(*open(), size) != fingerprint->checksum)
+        fail("it has changed: it has other contents");
+}
+
+void SavedContents::persist(Archive& archive) {
+    enum Kind : std::uint8_t { nameless, named, fingerprinted };
+    Kind kind = fingerprint ? fingerprinted : has_name ? named : nameless;
+    archive(kind, mode, uid, gid, size, modified_seconds, modified_ns);
+    if (kind > fingerprinted) fail("malformed data: a kind of open file");
+    if (archive.loading()) has_name = kind != nameless;
+    if (kind == fingerprinted) archive(archive.loading() ? fingerprint.emplace() : fingerprint.value());
 }
 
 Fd SavedContents::recreate(const Fd& folder, const Carry& carry) const {

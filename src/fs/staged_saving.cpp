@@ -46,6 +46,8 @@ Staged::SavedNode Staged::save(const Node& node, const Carry& carry) {
     if (!node.contents) return saved;
     saved.contents = SavedContents::of(examine(*node.contents), has_name(node));
     if (!has_name(node)) carry(*node.contents);
+    // The image has the stage's own files, with checksums.
+    if (has_name(node) && !node.is_upper) saved.contents->take_fingerprint([&] { return node.contents; });
     return saved;
 }
 
@@ -73,7 +75,9 @@ void Staged::reopen(Node& node, const SavedNode& saved, const Carry& carry) {
     node.contents = std::make_shared<Fd>(
         saved.contents->has_name ? layers_.open(path_of(node), node.is_upper)
                                  : saved.contents->recreate(layers_.upper().open_folder("/"), carry));
-    saved.contents->check_unchanged(examine(*node.contents));
+    const struct statx status = examine(*node.contents);
+    saved.contents->check_unchanged(status);
+    saved.contents->check_fingerprint(status, [&] { return node.contents; });
 }
 
 void Staged::restore(std::string_view saved, const Carry& carry) {

@@ -51,13 +51,14 @@ void Origin::fill_stages(const std::vector<Stage>& fresh) const {
 
 void Origin::restore_files(GuestLink& link) const {
     link.tell_monitor(RestoreFiles{});
+    // With no deadline: the monitor may have large files to read, and the guest does not run yet.
     Channel& monitor = link.monitor();
     for (const PackedContents& contents : image.index().nameless_files) {
-        monitor.receive<Done>(link.timeout());
+        monitor.receive<Done>();
         unpack_contents(image, contents, monitor.take_fd());
         monitor.send(Done{});
     }
-    monitor.receive<Done>(link.timeout());
+    monitor.receive<Done>();
 }
 
 }  // namespace runcell::executor::vm
