@@ -89,6 +89,17 @@ has_got() { [[ $(grep -c got "$2.out") == "$1" ]]; }
     same "$output" busy busy got
 }
 
+@test "a mapping that is used under a lock is shared with the host" {
+    add_program files_locks
+    truncate --size 1 {data,rootfs}/count
+    { on_host odd flock rootfs/count && on_host odd posix data/count; } 3>&- &
+    local partner=$!
+    workload 'files_locks even flock /count && files_locks even posix /data/count'
+    run -0 runcell run "$ID"
+    wait "$partner"
+    same "$(cat {data,rootfs}/count | od -An -td1 | xargs)" "10 10"
+}
+
 @test "every kind of sync reaches the disk, and a broken or full disk is reported" {
     add_program files_data
     local ways=(fsync fdatasync msync O_SYNC O_DSYNC syncfs) way
@@ -165,6 +176,44 @@ has_got() { [[ $(grep -c got "$2.out") == "$1" ]]; }
     workload 'stat -c %d:%i /layers/* /data/*/* | sort -u | wc -l; stat -c %d:%i /two /three | sort -u | wc -l'
     run -0 runcell run "$ID"
     same "$output" 4 2
+}
+
+@test "a file that several mounts show is one file" {
+    mkdir data/folder rootfs/folder
+    echo precious | tee {data,rootfs}/folder/file
+    add_bind data/folder /twin
+    add_bind data/folder/file /single
+    add_bind rootfs/folder /of-root
+    workload 'for pair in "/data/folder/file /twin/file" "/twin/file /single" "/of-root/file /folder/file"; do
+            stat -c %d:%i $pair | uniq | wc -l; cp $pair 2>/dev/null
+        done
+        test /single -ef /folder/file || echo distinct
+        device=$(stat -c %d /twin); minor=$((device >> 12 & ~255 | device & 255))
+        grep -cm1 " $((device >> 8 & 4095)):$minor .* /twin " /proc/self/mountinfo'
+    run -0 runcell run "$ID"
+    same "$(cat {data,rootfs}/folder/file)" precious precious
+    same "$output" 1 1 1 distinct 1
+}
+
+@test "what the host changes in the root is there for the very next exec or signal" {
+    echo 0 >rootfs/changed
+    workload 'look() { cat /new$1 /changed 2>&1 | xargs; }; trap "look 3" USR1
+        echo ready; while :; do for file in /new1 /new2 /new3 /changed; do read line <$file; done 2>/dev/null; done'
+    launch "$ID"
+    eventually has_printed ready
+    touch --reference rootfs/changed stamp
+    change() {
+        echo "$1" | tee "rootfs/new$1" >rootfs/changed
+        touch --reference stamp rootfs/changed
+    }
+    for round in 1 2; do
+        change $round
+        same "$(runcell exec "$ID" cat /new$round /changed)" $round $round
+    done
+    change 3
+    runcell kill "$ID" USR1
+    eventually has_printed '[0-9]$'
+    same "$(cat "$ID.out")" ready "3 3"
 }
 
 @test "a tree and its readers need few descriptors" {

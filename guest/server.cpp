@@ -81,6 +81,7 @@ void Server::handle(const protocol::CreateContainer& request, Channel& host) {
 void Server::handle(const protocol::ExecProcess& request, Channel& host) {
     refuse_if_paused();
     const std::shared_ptr<Tenant> owner = tenant(request.container);
+    expire_cached_files();
     const Json document = Json::parse(request.process);
     const oci::Process process = oci::parse_process(Field(document, "process"));
     const auto spawn = [&](const std::vector<int>& descriptors) {
@@ -96,6 +97,7 @@ void Server::handle(const protocol::AttachStream& request, Channel& host) {
 
 void Server::handle(const protocol::SignalContainer& request, Channel& host) {
     const std::shared_ptr<Tenant> signalled = tenant(request.container);
+    expire_cached_files();
     signalled->signal(request.signal, request.all);
     host.send(Done{});
     if (request.signal == SIGKILL) signalled->close_at_exit(std::move(host));

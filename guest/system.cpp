@@ -100,6 +100,12 @@ std::string export_path(const std::string& name) {
     return format("{}/{}", exports, name);
 }
 
+// Nothing is refused if this fails, as under a kernel without our patch: the cache expires within a second.
+void expire_cached_files() noexcept {
+    const Fd trigger(::open("/sys/module/fuse/parameters/expire", O_WRONLY | O_CLOEXEC));
+    [[maybe_unused]] const ssize_t written = ::write(trigger.get(), "1", 1);
+}
+
 void report_to_console(std::string_view message) noexcept {
     const Fd log(::open("/dev/kmsg", O_WRONLY | O_CLOEXEC));
     const std::string line = format("<2>init: {}\n", message.substr(0, 900));

@@ -19,6 +19,9 @@ void correct_clock(std::int64_t wall_time_ns);
 // Where the export of this name is found. Mounts the file system on first use.
 std::string export_path(const std::string& name);
 
+// Makes all that the host has done to its files so far show at once.
+void expire_cached_files() noexcept;
+
 void report_to_console(std::string_view message) noexcept;
 
 }  // namespace runcell::guest

@@ -53,7 +53,10 @@ void Task::obey() {
         };
         std::visit(
             Overloaded{[&](const protocol::StartProcess& command) { start(command); },
-                       [&](const protocol::SignalProcess& command) { child_.process.signal(command.signal); },
+                       [&](const protocol::SignalProcess& command) {
+                           expire_cached_files();  // It may mean that there is a new file to read.
+                           child_.process.signal(command.signal);
+                       },
                        [](const protocol::CorrectClock& command) { correct_clock(command.wall_time_ns); },
                        resize},
             host_.receive<protocol::Command>());

@@ -45,8 +45,9 @@ private:
 
 struct Attributes {
     struct statx status {};
-    bool starts_mount = false;  // A folder below which inode numbers start afresh.
+    bool starts_mount = false;  // A folder that is the top of a mount.
     Lifetime lifetime{};
+    std::uint16_t device = 0;  // With the inode number, it identifies the file. 0 means its mount's.
 };
 
 // Each entry that has a node counts as one reference to it, until forget().
@@ -108,6 +109,14 @@ struct RangeLock {
     std::int64_t first = 0, last = INT64_MAX;
 };
 
+// What the client must do about its cache, now that its locks on a file have changed.
+struct CacheAdvice {
+    bool stale_folder = false;      // The names beside the file.
+    bool stale_file = false;        // Its contents and attributes.
+    bool stale_everything = false;  // All names and attributes.
+    bool write_back = false;        // The file's dirty pages, and then say so.
+};
+
 struct FolderItem {
     std::string_view name;
     std::uint64_t inode = 0;
@@ -131,6 +140,7 @@ public:
     virtual ~FileSystem() = default;
 
     virtual void reset() = 0;  // The client is gone, with all its nodes, handles and locks.
+    virtual void show_devices(bool /*shown*/) {}  // Whether the client heeds Attributes::device.
 
     // The client's nodes, handles and locks, by name: a stored format. They are restored into a server that
     // has had no client yet, over the same tree or a copy of it.
@@ -181,6 +191,12 @@ public:
     virtual bool try_lock_file(Handle handle, short type) = 0;
     virtual bool try_lock_range(Handle handle, LockOwner owner, const RangeLock& lock) = 0;
     virtual RangeLock find_conflict(Handle handle, LockOwner owner, const RangeLock& lock) = 0;
+
+    // These matter only where others lock the same files. The client calls try_map before it makes a
+    // writable shared mapping, and is advised after that and after each change to its locks.
+    virtual bool try_map(Handle /*handle*/) { return true; }
+    virtual CacheAdvice advise(Handle /*handle*/, bool /*took_lock*/) { return {}; }
+    virtual void written_back(Handle /*handle*/) {}
 };
 
 }  // namespace runcell::fs

@@ -12,7 +12,7 @@ constexpr std::uint64_t wanted_features =
     FUSE_ASYNC_READ | FUSE_POSIX_LOCKS | FUSE_ATOMIC_O_TRUNC | FUSE_BIG_WRITES | FUSE_DONT_MASK |
     FUSE_FLOCK_LOCKS | FUSE_AUTO_INVAL_DATA | FUSE_DO_READDIRPLUS | FUSE_PARALLEL_DIROPS | FUSE_POSIX_ACL |
     FUSE_MAX_PAGES | FUSE_CACHE_SYMLINKS | FUSE_SUBMOUNTS | FUSE_HANDLE_KILLPRIV_V2 | FUSE_SETXATTR_EXT |
-    FUSE_INIT_EXT | abi::direct_io_allow_mmap;
+    FUSE_INIT_EXT | abi::direct_io_allow_mmap | abi::host_devices;
 
 // These settle the layout of requests, so the decoder knows only one of each.
 constexpr std::uint32_t required_features = FUSE_SETXATTR_EXT | FUSE_INIT_EXT;
@@ -43,7 +43,8 @@ fuse_attr to_attr(const Attributes& attributes) {
         .gid = status.stx_gid,
         .rdev = static_cast<std::uint32_t>(makedev(status.stx_rdev_major, status.stx_rdev_minor)),
         .blksize = status.stx_blksize,
-        .flags = attributes.starts_mount ? FUSE_ATTR_SUBMOUNT : 0U,
+        .flags = (attributes.starts_mount ? FUSE_ATTR_SUBMOUNT : 0U) | std::uint32_t{attributes.device}
+                                                                           << abi::attr_device_shift,
     };
 }
 
@@ -110,7 +111,8 @@ abi::StatxOut to_statx_wire(const Attributes& attributes) {
                    .stx_ctime = status.stx_ctime,
                    .stx_mtime = status.stx_mtime,
                    .stx_rdev_major = status.stx_rdev_major,
-                   .stx_rdev_minor = status.stx_rdev_minor},
+                   .stx_rdev_minor = status.stx_rdev_minor,
+                   .stx_dev_minor = attributes.device},
     };
 }
 
@@ -139,6 +141,11 @@ fuse_lk_out to_wire(const RangeLock& lock) {
     return {{.start = static_cast<std::uint64_t>(lock.first),
              .end = static_cast<std::uint64_t>(lock.last),
              .type = static_cast<std::uint32_t>(lock.type)}};
+}
+
+std::uint32_t to_wire(const CacheAdvice& advice) {
+    return (advice.stale_folder ? abi::stale_folder : 0) | (advice.stale_file ? abi::stale_file : 0) |
+           (advice.stale_everything ? abi::stale_everything : 0) | (advice.write_back ? abi::write_back : 0);
 }
 
 std::int64_t file_offset(std::uint64_t value) {

@@ -16,6 +16,7 @@ abi::StatxOut to_statx_wire(const Attributes& attributes);
 fuse_open_out to_wire(const Opened& opened);
 fuse_statfs_out to_wire(const struct statfs& usage);
 fuse_lk_out to_wire(const RangeLock& lock);
+std::uint32_t to_wire(const CacheAdvice& advice);
 
 std::int64_t file_offset(std::uint64_t value);
 Changes from_wire(const fuse_setattr_in& in);

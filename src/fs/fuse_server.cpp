@@ -95,6 +95,8 @@ private:
         case FUSE_GETLK:           return get_lock();
         case FUSE_SETLK:
         case FUSE_SETLKW:          return set_lock();
+        case abi::map_opcode:      return map();
+        case abi::written_back_opcode: return files_->written_back(in_.take<Handle>());
         case FUSE_IOCTL:           error_ = ENOTTY; return;
         default:                   error_ = ENOSYS; return;
         }
@@ -153,6 +155,7 @@ private:
     void init() {
         const fuse_init_out terms = negotiate(in_.take<fuse_init_in>());
         server_.unmount();
+        files_->show_devices((std::uint64_t{terms.flags2} << 32 & abi::host_devices) != 0);
         out_.put(terms);
         server_.mounted_ = true;
     }
@@ -316,7 +319,21 @@ private:
         const bool granted = (in.lk_flags & FUSE_LK_FLOCK) != 0
                                  ? files_->try_lock_file(Handle{in.fh}, lock.type)
                                  : files_->try_lock_range(Handle{in.fh}, LockOwner{in.owner}, lock);
-        if (!granted) error_ = EAGAIN;
+        answer_attempt(granted, Handle{in.fh}, lock.type != F_UNLCK);
+    }
+
+    void map() {
+        const auto handle = in_.take<Handle>();
+        answer_attempt(files_->try_map(handle), handle, false);
+    }
+
+    // A kernel that takes advice leaves room for it.
+    void answer_attempt(bool granted, Handle handle, bool took_lock) {
+        if (!granted) {
+            error_ = EAGAIN;
+        } else if (out_.remaining() > 0) {
+            answer(files_->advise(handle, took_lock));
+        }
     }
 
     FuseServer& server_;

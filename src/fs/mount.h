@@ -20,7 +20,7 @@ struct Export {
     unsigned calls_in_progress = 0;  // Those that use its descriptors without holding the lock.
 };
 
-// Folds the device into the inode number, since the guest sees one device where the host may have
+// Folds the device into the inode number, for where the guest sees one device and the host has
 // several. The first device's numbers stay as they are.
 class InodeNumbers {
 public:
@@ -49,7 +49,7 @@ struct Mount {
     std::shared_ptr<Export> tree;  // Null for the folder that holds the exports.
     Backing backing = Backing::sealed;
     bool cached = false;
-    std::shared_ptr<InodeNumbers> numbers;  // One for each mount that the guest sees.
+    std::shared_ptr<InodeNumbers> numbers;  // One for each mounted folder.
 };
 
 }  // namespace runcell::fs

@@ -21,16 +21,6 @@ Lifetime lifetime_in(const Mount& mount) {
     return mount.cached ? cache_lifetime : Lifetime{};
 }
 
-Attributes describe_sealed(const Node& node) {
-    const bool is_folder = node.type == S_IFDIR;
-    Attributes attributes{.lifetime = unchanging};
-    attributes.status.stx_mask = STATX_BASIC_STATS;
-    attributes.status.stx_mode = static_cast<std::uint16_t>(node.type | (is_folder ? 0555 : 0444));
-    attributes.status.stx_nlink = is_folder ? 2 : 1;
-    attributes.status.stx_ino = node.mount->numbers->translate(node.identity.device, node.identity.inode);
-    return attributes;
-}
-
 }  // namespace
 
 Passthrough::Passthrough(Fd own_descriptors, std::size_t descriptor_budget, std::size_t node_limit)
@@ -85,13 +75,35 @@ void Passthrough::reset() {
     for (const auto& [name, tree] : exports_) nodes_.drop_export(*tree);
 }
 
+void Passthrough::show_devices(bool shown) {
+    const Lock lock(mutex_);
+    devices_ = shown ? std::optional(DeviceNumbers()) : std::nullopt;
+}
+
+// A guest that heeds no device numbers sees one for each mounted folder.
+InodeNumbers& Passthrough::inode_numbers(const Node& node, dev_t device) {
+    return devices_ ? devices_->inodes_of(device) : *node.mount->numbers;
+}
+
+Attributes Passthrough::describe_sealed(const Node& node) {
+    const bool is_folder = node.type == S_IFDIR;
+    const dev_t device = node.identity.device;
+    Attributes attributes{.lifetime = unchanging, .device = device_number(device)};
+    attributes.status.stx_mask = STATX_BASIC_STATS;
+    attributes.status.stx_mode = static_cast<std::uint16_t>(node.type | (is_folder ? 0555 : 0444));
+    attributes.status.stx_nlink = is_folder ? 2 : 1;
+    attributes.status.stx_ino = inode_numbers(node, device).translate(device, node.identity.inode);
+    return attributes;
+}
+
 Attributes Passthrough::describe(Node& node, struct statx status) {
     if (node.sealed()) return describe_sealed(node);
     node.set_id = (status.stx_mode & (S_ISUID | S_ISGID)) != 0;
     node.changed = in_nanoseconds(status.stx_ctime);
     const dev_t device = makedev(status.stx_dev_major, status.stx_dev_minor);
-    status.stx_ino = node.mount->numbers->translate(device, status.stx_ino);
-    return {status, node.type == S_IFDIR && node.is_mount_root(), lifetime_in(*node.mount)};
+    status.stx_ino = inode_numbers(node, device).translate(device, status.stx_ino);
+    return {status, node.type == S_IFDIR && node.is_mount_root(), lifetime_in(*node.mount),
+            device_number(device)};
 }
 
 Attributes Passthrough::attributes(NodeId id) {
@@ -177,13 +189,14 @@ void Passthrough::list(Handle handle, std::int64_t offset, const Listing& listin
         }
     };
 
+    InodeNumbers& numbers = inode_numbers(folder, folder.identity.device);
     open.cursor.seek(*open.file, offset);
     while (std::optional<FolderItem> item = open.cursor.peek(*open.file)) {
         if (!listing.has_room(item->name)) return;
         item->entry = look_up(item->name);
         item->inode = item->entry.node != NodeId::none
                           ? item->entry.attributes.status.stx_ino
-                          : folder.mount->numbers->translate(folder.identity.device, item->inode);
+                          : numbers.translate(folder.identity.device, item->inode);
         listing.add(*item);
         open.cursor.advance();
     }

@@ -12,10 +12,11 @@
 #include "base/fd.h"
 #include "fs/acting_as.h"
 #include "fs/authority.h"
+#include "fs/device_numbers.h"
+#include "fs/file_locks.h"
 #include "fs/file_system.h"
 #include "fs/folder_cursor.h"
 #include "fs/node_table.h"
-#include "fs/range_locks.h"
 
 namespace runcell::fs {
 
@@ -37,6 +38,7 @@ public:
     void remove_export(const std::string& name);  // Returns with its descriptors closed and its locks free.
 
     void reset() override;
+    void show_devices(bool shown) override;
     std::string save(const Carry& carry) override;
     void restore(std::string_view saved, const Carry& carry) override;
 
@@ -80,6 +82,9 @@ public:
     bool try_lock_file(Handle handle, short type) override;
     bool try_lock_range(Handle handle, LockOwner owner, const RangeLock& lock) override;
     RangeLock find_conflict(Handle handle, LockOwner owner, const RangeLock& lock) override;
+    bool try_map(Handle handle) override;
+    CacheAdvice advise(Handle handle, bool took_lock) override;
+    void written_back(Handle handle) override;
 
 private:
     using Lock = std::unique_lock<std::mutex>;
@@ -90,7 +95,6 @@ private:
         bool writable;
         bool cached;
         FolderCursor cursor;
-        short lock = F_UNLCK;  // Of the whole file.
     };
 
     struct Unlinking {
@@ -111,6 +115,9 @@ private:
     Entry enter_export(const Name& name);
     void list_exports(std::int64_t offset, const Listing& listing);
     Attributes describe(Node& node, struct statx status);
+    Attributes describe_sealed(const Node& node);
+    InodeNumbers& inode_numbers(const Node& node, dev_t device);
+    std::uint16_t device_number(dev_t device) { return devices_ ? devices_->number_of(device) : 0; }
 
     mode_t permitted_mode(const Node& folder, const Fd& parent, const Creation& creation);
     Entry enter_created(Node& folder, const Fd& parent, const Name& name);
@@ -125,12 +132,13 @@ private:
     void require_room_for_descriptor() const;
     Opened add_handle(Node& node, Descriptor file, int flags);
     OpenFile& open_file(Handle handle);
-    void stop_sharing(OpenFile& open);
     OpenFile& host_file(Handle handle);
     OpenFile& file_to_write(Handle handle, bool asked_to_clear_set_id);
     void close(Handle handle);
-    bool lock_file(OpenFile& open, short type);
-    bool lock_range(Handle handle, LockOwner owner, const RangeLock& lock);
+
+    FileLocks& locks_of(Handle handle);
+    RangeLocks::File file_to_lock(Handle handle);
+    bool lock_file(Handle handle, short type);
 
     // One lock guards all that follows. Calls that move data or wait for a disk run without it.
     std::mutex mutex_;
@@ -142,7 +150,8 @@ private:
     NodeTable nodes_;
     std::unordered_map<Handle, OpenFile> handles_;
     std::uint64_t last_handle_ = 0;
-    RangeLocks locks_;
+    std::unordered_map<NodeId, FileLocks> locks_;  // Only of open files.
+    std::optional<DeviceNumbers> devices_;         // If the guest heeds them.
 };
 
 }  // namespace runcell::fs

@@ -1,5 +1,4 @@
-// Open files: their data and their locks.
-#include <sys/file.h>
+// Open files and their data.
 #include <unistd.h>
 
 #include <algorithm>
@@ -76,15 +75,6 @@ Descriptor Passthrough::open_contents(Node& node, int flags) {
     return file;
 }
 
-void Passthrough::stop_sharing(OpenFile& open) {
-    Node& node = *open.node;
-    if (open.file != node.shared_reader.lock()) return;
-    if (!budget_.can_hold_another()) refuse(ENOLCK);
-    const Descriptor own = reopen(*open.file, O_RDONLY);
-    *std::ranges::find(node.open_files, open.file) = own;
-    open.file = own;
-}
-
 Opened Passthrough::add_handle(Node& node, Descriptor file, int flags) {
     if (handles_.size() >= handle_limit) refuse(ENFILE);
     const Handle handle{++last_handle_};
@@ -137,7 +127,8 @@ Passthrough::OpenFile& Passthrough::file_to_write(Handle handle, bool asked_to_c
 void Passthrough::flush(Handle handle, LockOwner owner) {
     const Lock lock(mutex_);
     const OpenFile& open = open_file(handle);
-    locks_.release(open.node->id, owner);
+    if (const auto locks = locks_.find(open.node->id); locks != locks_.end())
+        locks->second.ranges().release(owner);
     // Network file systems report a failed write when a descriptor is closed.
     if (open.writable) check(::close(duplicate(open.file->get()).release()), "close");
 }
@@ -150,8 +141,9 @@ void Passthrough::release(Handle handle) {
 void Passthrough::close(Handle handle) {
     const OpenFile& open = open_file(handle);
     Node& node = *open.node;
-    locks_.release(node.id, handle);
+    if (const auto locks = locks_.find(node.id); locks != locks_.end()) locks->second.release(handle);
     node.open_files.erase(std::find(node.open_files.begin(), node.open_files.end(), open.file));
+    if (node.open_files.empty()) locks_.erase(node.id);
     handles_.erase(handle);
     nodes_.drop_if_unused(node);
 }
@@ -225,42 +217,6 @@ void Passthrough::sync_mount(NodeId id) {
     const std::vector<NodeId> files = nodes_.files_mounted_in(*root.mount);
     sync_with(id, ::syncfs);
     for (const NodeId file : files) sync_with(file, ::fsync);
-}
-
-bool Passthrough::try_lock_file(Handle handle, short type) {
-    const Lock lock(mutex_);
-    return lock_file(open_file(handle), type);
-}
-
-bool Passthrough::lock_file(OpenFile& open, short type) {
-    const int operation = type == F_WRLCK ? LOCK_EX : type == F_RDLCK ? LOCK_SH : LOCK_UN;
-    if (!open.file) refuse(ENOLCK);
-    stop_sharing(open);
-    const int result = ::flock(open.file->get(), operation | LOCK_NB);
-    open.lock = result == 0 ? type : short{F_UNLCK};  // The old lock goes first.
-    if (result < 0 && errno == EWOULDBLOCK) return false;
-    check(result, "lock a file");
-    return true;
-}
-
-bool Passthrough::try_lock_range(Handle handle, LockOwner owner, const RangeLock& lock) {
-    const Lock guard(mutex_);
-    return lock_range(handle, owner, lock);
-}
-
-bool Passthrough::lock_range(Handle handle, LockOwner owner, const RangeLock& lock) {
-    const OpenFile& open = host_file(handle);
-    const auto open_again = [&](int flags) {
-        if (!budget_.can_hold_another()) refuse(ENOLCK);
-        return reopen(*open.file, flags);
-    };
-    return locks_.try_lock({open.node->id, handle, open.writable, open_again}, owner, lock);
-}
-
-RangeLock Passthrough::find_conflict(Handle handle, LockOwner owner, const RangeLock& lock) {
-    const Lock guard(mutex_);
-    const OpenFile& open = host_file(handle);
-    return locks_.find_conflict(open.node->id, *open.file, owner, lock);
 }
 
 }  // namespace runcell::fs

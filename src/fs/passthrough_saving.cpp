@@ -11,17 +11,19 @@ namespace {
 
 struct SavedHandle {
     Handle handle{};
-    std::int32_t access = O_RDONLY;
+    std::int16_t access = O_RDONLY;
+    std::uint16_t mapped = 0;  // Shared and writable, if not 0.
     bool cached = false;
     short lock = F_UNLCK;
 
-    void persist(Archive& archive) { archive(handle, access, cached, lock); }
+    void persist(Archive& archive) { archive(handle, access, mapped, cached, lock); }
 };
 
 struct SavedNode {
     NodeId id{}, parent{};
     std::string name;
-    std::uint32_t type = 0;
+    std::uint16_t type = 0;
+    std::uint16_t device = 0;  // 0 if the guest heeds no device numbers.
     std::uint64_t references = 0, inode = 0;
     std::int64_t cached_version = 0;
     bool lasting = false;
@@ -30,7 +32,8 @@ struct SavedNode {
     std::optional<SavedContents> contents;  // If it is an open file.
 
     void persist(Archive& archive) {
-        archive(id, parent, name, type, references, inode, cached_version, lasting, handles, locks, contents);
+        archive(id, parent, name, type, device, references, inode, cached_version, lasting, handles, locks,
+                contents);
     }
 };
 
@@ -61,7 +64,9 @@ public:
             const int access =
                 open.file ? check(::fcntl(open.file->get(), F_GETFL), "read a file's flags") & O_ACCMODE
                           : O_RDONLY;
-            handles_[open.node].push_back({handle, access, open.cached, open.lock});
+            const FileLocks& locks = server.locks_of(handle);
+            handles_[open.node].push_back({handle, static_cast<std::int16_t>(access), locks.is_mapped(handle),
+                                           open.cached, locks.flock_of(handle)});
         }
     }
 
@@ -94,17 +99,19 @@ private:
     SavedNode save(Node& node, bool has_name) {
         const Node* parent = node.parent;
         while (lost_.contains(parent)) parent = parent->parent;
+        const dev_t device = node.identity.device;
         SavedNode saved{.id = node.id,
                         .parent = parent->id,
                         .name = node.name,
-                        .type = node.type,
+                        .type = static_cast<std::uint16_t>(node.type),
+                        .device = server_.device_number(device),
                         .references = node.references,
-                        .inode = node.mount->numbers->translate(node.identity.device, node.identity.inode),
+                        .inode = server_.inode_numbers(node, device).translate(device, node.identity.inode),
                         .cached_version = node.cached_version,
                         .lasting = node.lasting,
-                        .handles = handles_[&node],
-                        .locks = server_.locks_.held_on(node.id)};
+                        .handles = handles_[&node]};
         if (!is_open_file(node)) return saved;
+        saved.locks = server_.locks_[node.id].ranges().held();
         const Fd& file = *node.open_files.front();
         saved.contents = SavedContents::of(examine(file), has_name);
         if (!has_name) carry_(*server_.reopen(file, O_RDONLY));
@@ -124,6 +131,7 @@ public:
         : server_(server), nodes_(server.nodes_), carry_(carry) {}
 
     void run(const SavedClient& client) {
+        server_.devices_.reset();
         for (const SavedNode& saved : client.nodes) {
             if (saved.id <= NodeId::root || saved.id > NodeId{client.last_node} ||
                 restored_.contains(saved.id))
@@ -134,6 +142,7 @@ public:
                 fail("the open file {}: {}", printable(path_in(client, saved)), error.what());
             }
         }
+        restore_numbers(client);
         nodes_.set_last_id(client.last_node);
         server_.last_handle_ = client.last_handle;
         // Each has had one reference so far, which kept it for its children.
@@ -159,14 +168,30 @@ private:
         node->lasting = saved.lasting;
         if (saved.contents && saved.contents->has_name)
             saved.contents->check_unchanged(examine(*nodes_.descriptor(*node)));
-        // Databases take another number to mean that their file has been replaced.
-        if (!saved.handles.empty())
-            node->mount->numbers->renumber(node->identity.device, node->identity.inode, saved.inode);
         for (const SavedHandle& handle : saved.handles) open(*node, handle);
         for (const RangeLocks::Held& lock : saved.locks) {
             if (lock.range.first < 0 || lock.range.last < lock.range.first) fail("malformed data: a lock");
-            if (!server_.lock_range(lock.handle, lock.owner, lock.range))
+            if (!server_.locks_of(lock.handle)
+                     .try_lock_range(server_.file_to_lock(lock.handle), lock.owner, lock.range))
                 fail("another process has locked it");
+        }
+        for (const SavedHandle& handle : saved.handles) {
+            if (handle.mapped != 0 &&
+                !server_.locks_of(handle.handle).try_map(server_.file_to_lock(handle.handle)))
+                fail("another process has locked it");
+        }
+    }
+
+    // Databases take other numbers to mean that their file has been replaced.
+    void restore_numbers(const SavedClient& client) {
+        if (!client.nodes.empty() && client.nodes.front().device != 0) server_.devices_.emplace();
+        for (const SavedNode& saved : client.nodes) {
+            if (!restored_.contains(saved.id)) continue;
+            const Node& node = nodes_.get(saved.id);
+            const dev_t device = node.identity.device;
+            if (server_.devices_) server_.devices_->suggest(device, saved.device);
+            if (!saved.handles.empty())
+                server_.inode_numbers(node, device).renumber(device, node.identity.inode, saved.inode);
         }
     }
 
@@ -195,8 +220,8 @@ private:
         Descriptor file = node.sealed() ? nullptr : server_.open_contents(node, flags);
         node.open_files.push_back(file);
         const bool writable = file && (flags & O_ACCMODE) != O_RDONLY;
-        OpenFile& open = server_.handles_[saved.handle] = {&node, std::move(file), writable, saved.cached};
-        if (saved.lock != F_UNLCK && !server_.lock_file(open, saved.lock))
+        server_.handles_[saved.handle] = {&node, std::move(file), writable, saved.cached};
+        if (saved.lock != F_UNLCK && !server_.lock_file(saved.handle, saved.lock))
             fail("another process has locked it");
     }
 

@@ -10,12 +10,11 @@
 
 namespace runcell::fs {
 
-// The guest's POSIX locks, held on the host. A process has one set of those for each file, so each of
-// the guest's owners gets an open file of its own and takes open-file locks on that.
+// The guest's POSIX and open-file locks on one file. Conflicts among its owners are settled here, and
+// the host sees their union, as the open-file locks of one descriptor.
 class RangeLocks {
 public:
     struct File {
-        NodeId node;
         Handle handle;
         bool writable;
         std::function<Descriptor(int flags)> reopen;
@@ -29,22 +28,35 @@ public:
         void persist(Archive& archive) { archive(owner, handle, range.type, range.first, range.last); }
     };
 
-    std::vector<Held> held_on(NodeId node) const;
-    bool try_lock(const File& file, LockOwner owner, const RangeLock& lock);
-    RangeLock find_conflict(NodeId node, const Fd& file, LockOwner owner, const RangeLock& lock) const;
+    bool empty() const { return holders_.empty(); }
+    std::vector<Held> held() const;
 
-    void release(NodeId node, LockOwner owner);
-    void release(NodeId node, Handle handle);  // The locks of each owner that last used this handle.
+    // `file` is for asking the host while nothing is held.
+    RangeLock find_conflict(const Fd& file, LockOwner owner, const RangeLock& lock) const;
+    bool is_locked_elsewhere() const;  // Known only while something is held.
+
+    bool try_lock(const File& file, LockOwner owner, const RangeLock& lock);
+    void release(LockOwner owner);
+    void release(Handle handle);  // The locks of each owner that last used this handle.
+
+    // From one of these to the other the host sees a write lock on the whole file, whatever is held.
+    bool try_widen(const File& file);
+    void narrow();
+    bool widened() const { return widened_; }
 
 private:
     struct Holder {
-        Descriptor file;
-        Handle handle;
-        bool writable;
-        std::vector<RangeLock> ranges;  // To carry over to a writable file, or into a checkpoint.
+        Handle handle{};
+        std::vector<RangeLock> ranges;
     };
 
-    std::map<std::pair<NodeId, LockOwner>, Holder> holders_;
+    const RangeLock* find_own_conflict(LockOwner owner, const RangeLock& lock) const;
+    void open(const File& file, bool writable);
+    void unlock_unheld(const RangeLock& within);
+
+    std::map<LockOwner, Holder> holders_;
+    Descriptor file_;
+    bool writable_ = false, widened_ = false;
 };
 
 }  // namespace runcell::fs

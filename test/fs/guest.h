@@ -81,6 +81,9 @@ public:
     std::uint64_t walk(const std::string& path);  // From the export's root; 0 if it leads nowhere.
     Reply get_attributes(std::uint64_t node) { return send(FUSE_GETATTR, node, bytes(fuse_getattr_in{})); }
     fuse_attr attributes(std::uint64_t node) { return get_attributes(node).as<fuse_attr_out>().attr; }
+    std::pair<std::uint32_t, std::uint64_t> identity(std::uint64_t node) {
+        return {attributes(node).flags >> fs::abi::attr_device_shift, attributes(node).ino};
+    }
     int change(std::uint64_t node, const fuse_setattr_in& in) {
         return send(FUSE_SETATTR, node, bytes(in)).error;
     }

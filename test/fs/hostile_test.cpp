@@ -155,12 +155,17 @@ TEST_F(HostileGuest, OpenFilesAndLocksAreBounded) {
     Guest guest(tree);
     const std::size_t before = count_open_descriptors();
     const File file = guest.open(guest.walk("f"));
-    int error = 0;
-    for (std::uint64_t owner = 0; owner < 100 && error == 0; ++owner) {
-        error =
-            guest.send(FUSE_SETLK, file.node, bytes(fuse_lk_in{file.handle, owner, {0, 0, F_RDLCK}})).error;
-    }
-    EXPECT_EQ(error, ENOLCK);
+    const auto lock = [&](const File& which, std::uint64_t byte) {
+        return guest
+            .send(FUSE_SETLK, which.node, bytes(fuse_lk_in{which.handle, byte % 64, {byte, byte, F_RDLCK}}))
+            .error;
+    };
+    std::uint64_t ranges = 0;
+    while (ranges < 20'000 && lock(file, ranges) == 0) ++ranges;
+    EXPECT_EQ(lock(file, ranges), ENOLCK);
+    const File other = guest.create(guest.root, "other");
+    for (int count = 0; count < 100; ++count) guest.try_open(file.node, O_RDWR);
+    EXPECT_EQ(lock(other, 0), ENOLCK);
     EXPECT_EQ(guest.try_open(file.node, O_RDONLY).error, ENFILE);
     EXPECT_LT(count_open_descriptors(), before + 64);
     EXPECT_EQ(guest.make_folder(guest.make_folder(guest.root, "still").node(), "works").error, 0);
@@ -356,7 +361,7 @@ TEST_F(Mounts, NothingInABindIsCachedAndAFullDiskIsReported) {
 
         Guest guest(tree);
         const std::uint64_t volume = guest.walk("volume");
-        EXPECT_EQ(guest.attributes(volume).flags, FUSE_ATTR_SUBMOUNT);
+        EXPECT_TRUE(guest.attributes(volume).flags & FUSE_ATTR_SUBMOUNT);
         for (const char* name : {"f", "missing"}) {
             const auto entry = guest.lookup(volume, name).as<fuse_entry_out>();
             EXPECT_EQ(entry.entry_valid + entry.entry_valid_nsec + entry.attr_valid + entry.attr_valid_nsec,
@@ -364,8 +369,8 @@ TEST_F(Mounts, NothingInABindIsCachedAndAFullDiskIsReported) {
         }
         const File hosts = guest.open(guest.walk("hosts"));
         EXPECT_EQ(hosts.open_flags, FOPEN_DIRECT_IO | FOPEN_NOFLUSH);
-        EXPECT_EQ(guest.attributes(hosts.node).flags, 0);
-        EXPECT_NE(guest.attributes(hosts.node).ino, host_status(in_tree("hosts")).st_ino);
+        EXPECT_FALSE(guest.attributes(hosts.node).flags & FUSE_ATTR_SUBMOUNT);
+        EXPECT_NE(guest.identity(hosts.node).first, guest.identity(guest.root).first);
         EXPECT_EQ(guest.write(hosts, "more", {.offset = 4096}), ENOSPC);
         EXPECT_EQ(guest.send(FUSE_SYNCFS, guest.root).error, 0);
     });
@@ -390,7 +395,7 @@ TEST_F(Mounts, OverlayLayersKeepTheirFilesApart) {
 
         Guest guest(tree);
         const std::uint64_t one = guest.walk("one"), two = guest.walk("two");
-        EXPECT_NE(guest.attributes(one).ino, guest.attributes(two).ino);
+        EXPECT_NE(guest.identity(one), guest.identity(two));
         EXPECT_EQ(guest.write(guest.open(guest.walk("twin")), "new"), 0);
         EXPECT_EQ(read_file(in_tree("twin")), "new");
         EXPECT_EQ(read_file(in_tree("one")), "one");

@@ -45,12 +45,12 @@ TEST_F(SavedFiles, NodesAndHandlesKeepTheirNumbersInACopyOfTheTree) {
     const std::uint64_t folder = first->make_folder(first->root, "folder").node();
     const File file = first->create(folder, "file");
     first->write(file, "old");
-    const std::uint64_t inode = first->attributes(file.node).ino;
+    const auto identity = first->identity(file.node);
     save();
 
     Guest& guest = restore();
     EXPECT_EQ(guest.lookup(folder, "file").node(), file.node);
-    EXPECT_EQ(guest.attributes(file.node).ino, inode);
+    EXPECT_EQ(guest.identity(file.node), identity);
     guest.write(file, "new");
     EXPECT_EQ(read_file(copy / "folder/file") + read_file(tree / "folder/file"), "newold");
     const File other = guest.create(folder, "other");
@@ -107,6 +107,31 @@ TEST_F(SavedFiles, EachByteIsLockedAsItWas) {
         ::fcntl(host.get(), F_OFD_GETLK, &found);
         EXPECT_EQ(found.l_type, expected[byte]) << byte;
     }
+}
+
+TEST_F(SavedFiles, AFileThatWasMappedAndLockedIsTheGuestsAloneAgain) {
+    const File file = first->create(first->root, "file");
+    ASSERT_EQ(lock(*first, file, 7, {0, 0, F_RDLCK}), 0);
+    ASSERT_EQ(first->send(fs::abi::map_opcode, file.node, bytes(file.handle)).error, 0);
+    save();
+
+    restore();
+    const Fd host = open_file(copy / "file", O_RDWR);
+    struct flock shared = {.l_type = F_RDLCK, .l_len = 1};
+    EXPECT_EQ(::fcntl(host.get(), F_OFD_SETLK, &shared), -1);
+    second.reset();
+    EXPECT_EQ(::fcntl(host.get(), F_OFD_SETLK, &shared), 0);
+    EXPECT_THAT([&] { restore(); }, FailsWith("another process has locked it"));
+}
+
+TEST_F(SavedFiles, AGuestThatHeedsNoDeviceNumbersIsGivenNone) {
+    const fuse_init_in offer{FUSE_KERNEL_VERSION, 41, 1 << 17, UINT32_MAX, UINT32_MAX >> 1};
+    ASSERT_EQ(first->send(FUSE_INIT, 0, bytes(offer)).error, 0);
+    const File file = first->create(first->lookup(FUSE_ROOT_ID, "tree").node(), "file");
+    const auto identity = first->identity(file.node);
+    EXPECT_EQ(identity.first, 0);
+    save();
+    EXPECT_EQ(restore().identity(file.node), identity);
 }
 
 TEST(InodeNumbers, StayDistinctWhenSomeAreRenumbered) {

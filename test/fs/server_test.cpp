@@ -146,7 +146,16 @@ TEST_F(FileServer, StatxTellsNothingOfTheHostsDevices) {
     const File file = guest.create(guest.root, "f");
     const auto status = guest.send(fs::abi::statx_opcode, file.node).as<fs::abi::StatxOut>().status;
     EXPECT_EQ(status.stx_ino, guest.attributes(file.node).ino);
-    EXPECT_EQ(status.stx_dev_major + status.stx_dev_minor + status.stx_mnt_id, 0);
+    EXPECT_EQ(status.stx_dev_minor, 1);
+    EXPECT_EQ(status.stx_dev_major + status.stx_mnt_id, 0);
+}
+
+TEST_F(FileServer, AFileInTwoExportsIsOneFile) {
+    const File file = guest.create(guest.make_folder(guest.root, "d").node(), "f");
+    guest.files.add_export("other", open_folder(tree / "d"), {});
+    const std::uint64_t twin = guest.lookup(guest.lookup(FUSE_ROOT_ID, "other").node(), "f").node();
+    EXPECT_EQ(guest.identity(twin), guest.identity(file.node));
+    EXPECT_NE(guest.identity(twin).first, 0);
 }
 
 TEST_F(FileServer, ExtendedAttributesRoundTrip) {

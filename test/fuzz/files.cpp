@@ -11,6 +11,7 @@
 #include <filesystem>
 
 #include "base/file.h"
+#include "fs/fuse_abi.h"
 #include "fs/fuse_server.h"
 #include "fs/passthrough.h"
 #include "fs/staged.h"
@@ -165,8 +166,11 @@ void run(Input& input) {
                 served = std::make_unique<Served>(arena, coherence, staged);
                 if (!accepts([&] { served->server.restore(saved, [](const Fd&) {}); })) break;
             }
+            // The two numbers past the kernel's own stand for ours.
+            auto opcode = mostly_below<std::uint32_t>(input, 56);
+            if (opcode == 54 || opcode == 55) opcode += fs::abi::map_opcode - 54;
             const fuse_in_header header{.len = mostly_below<std::uint32_t>(input, 1),
-                                        .opcode = mostly_below<std::uint32_t>(input, 54),
+                                        .opcode = opcode,
                                         .nodeid = tag ^ mostly_below<std::uint64_t>(input, 12),
                                         .uid = input.ConsumeBool() ? 0 : user,
                                         .gid = input.ConsumeBool() ? 0 : user};

@@ -2,7 +2,9 @@
 // files_locks try KIND PATH       prints "got" or "busy"; a KIND is flock or posix
 // files_locks hold KIND PATH      waits for the lock, prints "got", and keeps it until killed
 // files_locks give-up KIND PATH   waits until a timer's signal, and prints "interrupted"
+// files_locks even|odd KIND PATH  under the lock, raises a mapped count whenever it is so, up to 10
 #include <sys/file.h>
+#include <sys/mman.h>
 #include <sys/time.h>
 
 #include <csignal>
@@ -101,7 +103,22 @@ void a_counter_loses_no_update() {
     require(::pread(file.get(), &count, sizeof count, 0) > 0 && count == 150);
 }
 
+void count_in_turn(int parity, const std::string& kind, const std::string& path) {
+    const Fd file = open_file(path, O_RDWR);
+    auto* count =
+        static_cast<volatile char*>(::mmap(nullptr, 1, PROT_READ | PROT_WRITE, MAP_SHARED, file.get(), 0));
+    require(count != MAP_FAILED);
+    ::alarm(100);
+    for (bool done = false; !done; ::usleep(10'000)) {
+        require((kind == "flock" ? ::flock(file.get(), LOCK_EX) : lock_byte(file, F_SETLKW, F_WRLCK)) == 0);
+        done = *count == 10;
+        if (!done && *count % 2 == parity) *count = static_cast<char>(*count + 1);
+        require((kind == "flock" ? ::flock(file.get(), LOCK_UN) : lock_byte(file, F_SETLK, F_UNLCK)) == 0);
+    }
+}
+
 void take_lock(const std::string& action, const std::string& kind, const std::string& path) {
+    if (action == "even" || action == "odd") return count_in_turn(action == "odd" ? 1 : 0, kind, path);
     const bool waits = action != "try";
     const Fd file = open_file(path, kind == "flock" ? O_RDONLY : O_RDWR);
     if (action == "give-up") interrupt_often();
