@@ -222,6 +222,23 @@ describe_namespace() {
     contains "$output" "vpn0 is not Ethernet"
 }
 
+@test "a route keeps all its next hops" {
+    use_finished_namespace
+    inside ip -batch - <<<'link add eth1 index 77 up type veth peer name peer
+        link set peer up
+        address add 198.51.100.2/24 dev eth1
+        route replace default nexthop via 192.0.2.1 weight 3 nexthop via 198.51.100.1
+        route add 2001:db8:1::/64 nexthop via 2001:db8::1 nexthop via fe80::9 dev eth1'
+    workload 'sleep 600'
+    launch "$ID"
+    taken() { within sh -c 'for n in $(seq 60); do ip route get "$0$n"; done' "$1" | grep -oE 'via \S+ dev \S+' | sort -u | xargs; }
+    same "$(taken 203.0.113.)" "via 192.0.2.1 dev eth0 via 198.51.100.1 dev eth1"
+    same "$(taken 2001:db8:1::)" "via 2001:db8::1 dev eth0 via fe80::9 dev eth1"
+    inside ip route replace default via 198.51.100.1
+    has_one_hop() { [[ $(taken 203.0.113.) == "via 198.51.100.1 dev eth1" ]]; }
+    eventually has_one_hop
+}
+
 @test "rules that a VM would skip are refused at create and at start" {
     only_in_vm
     workload 'echo it ran'
