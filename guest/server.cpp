@@ -26,14 +26,17 @@ void Server::run() {
     loop_.run();
 }
 
-void Server::accept() {
+void Server::accept() try {
     Fd connection = accept_host(listener_);
     if (!connection) return;
     const int key = connection.get();
+    EventLoop::Watch watch = loop_.watch(connection, EPOLLIN, [this, key](std::uint32_t) { answer(key); });
     Caller& caller = callers_[key];
     caller.channel = Channel(std::move(connection));
     caller.number = ++last_caller_;
-    caller.watch = loop_.watch(caller.channel.socket(), EPOLLIN, [this, key](std::uint32_t) { answer(key); });
+    caller.watch = std::move(watch);
+} catch (const SystemError&) {
+    // A shortage costs this caller, and not the machine.
 }
 
 void Server::answer(int caller) {
