@@ -9,6 +9,7 @@
 #else
 #pragma GCC push_options
 #pragma GCC target("avx2")
+#pragma GCC optimize("unroll-loops")
 #endif
 
 #define XXH_INLINE_ALL
