@@ -114,7 +114,8 @@ private:
         saved.locks = server_.locks_[node.id].ranges().held();
         const Fd& file = *node.open_files.front();
         saved.contents = SavedContents::of(examine(file), has_name);
-        if (!has_name) carry_(*server_.reopen(file, O_RDONLY));
+        const auto open = [&] { return server_.reopen(file, O_RDONLY); };
+        has_name ? saved.contents->take_fingerprint(open) : carry_(*open());
         return saved;
     }
 
@@ -166,8 +167,12 @@ private:
         node->references = std::max<std::uint64_t>(saved.references, 1);
         node->cached_version = saved.cached_version;
         node->lasting = saved.lasting;
-        if (saved.contents && saved.contents->has_name)
-            saved.contents->check_unchanged(examine(*nodes_.descriptor(*node)));
+        if (saved.contents && saved.contents->has_name) {
+            const Descriptor file = nodes_.descriptor(*node);
+            const struct statx status = examine(*file);
+            saved.contents->check_unchanged(status);
+            saved.contents->check_fingerprint(status, [&] { return server_.reopen(*file, O_RDONLY); });
+        }
         for (const SavedHandle& handle : saved.handles) open(*node, handle);
         for (const RangeLocks::Held& lock : saved.locks) {
             if (lock.range.first < 0 || lock.range.last < lock.range.first) fail("malformed data: a lock");

@@ -83,6 +83,9 @@ TEST_F(SavedFiles, OnlyAnOpenFileMustBeAsItWas) {
                    other[] = {{}, {5, 0}};
     ::utimensat(AT_FDCWD, (copy / "open").c_str(), as_from_an_archive, 0);
     EXPECT_NO_THROW(restore());
+    copy.write("open", "next");
+    ::utimensat(AT_FDCWD, (copy / "open").c_str(), as_from_an_archive, 0);
+    EXPECT_THAT([&] { restore(); }, FailsWith("the open file /open: it has changed: it has other contents"));
     ::utimensat(AT_FDCWD, (copy / "open").c_str(), other, 0);
     EXPECT_THAT([&] { restore(); }, FailsWith("the open file /open: it has changed"));
 }
