@@ -185,6 +185,15 @@ END
     run -7 runcell run --timeout 1h other
 }
 
+@test "try says when its VM ran out of memory" {
+    only_in_vm
+    echo '{"memoryMiB": 128, "guestTimeoutSeconds": 300}' >../small.json
+    KEEPING+=(--config "$BUNDLE/small.json")
+    run -137 attempt 'exec dd if=/dev/zero of=/dev/null bs=200M count=1'
+    contains "$(<../summary)" "a process was killed for lack of memory; no files changed"
+    same "$(recorded .resources.oomKills)" 1
+}
+
 @test "a deadline holds against a guest that is wedged" {
     only_in_vm
     "${KEEPING[@]}" try --timeout "$DEADLINE" -- sh -c 'echo ready; sleep 600' </dev/null &>../out 3>&- &

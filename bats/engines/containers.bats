@@ -118,6 +118,16 @@ load helpers
     if [[ $ENGINE == podman ]]; then eventually test -e oom; else eventually prints true inspect .State.OOMKilled; fi
 }
 
+@test "the engine can tell that a VM with no limit ran out of memory" {
+    only_in_vm
+    cp /etc/runcell/config.json usual.json
+    jq '.memoryMiB = 128' usual.json >/etc/runcell/config.json
+    run engine_run --name "$NAME" "$IMAGE" dd if=/dev/zero of=/dev/null bs=200M count=1
+    cp usual.json /etc/runcell/config.json
+    same "$status" 137
+    if [[ $ENGINE == podman ]]; then eventually test -e oom; else eventually prints true inspect .State.OOMKilled; fi
+}
+
 @test "a build's RUN step runs on it" {
     printf '%s\n' "FROM $IMAGE" 'RUN uname -r >/built && netcheck call tcp:192.0.2.1:7' >Dockerfile
     DOCKER_BUILDKIT=0 engine build --tag "localhost/$NAME" .

@@ -75,9 +75,11 @@ std::string last_line(const Json& document) {
     const Field record(document);
     const auto id = record["id"].as<std::string>();
     const Json& changes = record["changes"].json();
-    std::string line = format("runcell: {}: {}{}", id,
-                              record["outcome"]["kind"].as<std::string>() == "timeout" ? "timed out; " : "",
-                              runtime::summarize(changes));
+    std::string line = format("runcell: {}: ", id);
+    if (record["outcome"]["kind"].as<std::string>() == "timeout") line += "timed out; ";
+    if (parse_number<std::uint64_t>(record["resources"]["oomKills"].json().text()) > 0U)
+        line += "a process was killed for lack of memory; ";
+    line += runtime::summarize(changes);
     if (const Json* files = changes.find("files"); files == nullptr || !files->items().empty())
         line += " (see `runcell stage diff`)";
     if (const std::size_t refused = record["refused"].json().items().size())

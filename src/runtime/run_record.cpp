@@ -58,7 +58,7 @@ Json opening_record(const Settings& settings, const RunFacts& facts, std::chrono
         {"times", Json::object({{"began", format_time(now)}, {"ready", unknown}, {"ended", unknown}})},
         {"phases", unknown},
         {"outcome", Json::object({{"kind", unknown}, {"status", unknown}})},
-        {"resources", Json::object({{"cpuNs", unknown}, {"peakMemoryBytes", unknown}})},
+        {"resources", Json::object({{"cpuNs", unknown}, {"peakMemoryBytes", unknown}, {"oomKills", unknown}})},
         {"stages", stages},
         {"stagesSynced", stages.items().empty()},
         {"changes", unknown},
@@ -95,6 +95,10 @@ void add_ending(Json& record, Container& container) {
     if (executor::policy_in_force(subject.folder).type() != Json::Type::null)
         record["refused"] = executor::read_refusals(subject.folder);
     record["resources"] = resources_used({subject.cgroup.hierarchies()});
+    // On the host's kernel only a memory cgroup counts them.
+    const bool counted = !container.executor().shares_kernel() ||
+                         cgroup::Folders{subject.cgroup.hierarchies()}.read("memory.stat");
+    record["resources"]["oomKills"] = counted ? Json(container.oom_kills()) : unknown;
 }
 
 void complete_with_changes(Json& record, const Run& run) {
