@@ -50,6 +50,26 @@ load cgroups
     exec {held}<&-
 }
 
+@test "files on a host's tmpfs count against the limit, and stop only their writer" {
+    mount -t tmpfs -o size=700m volume data
+    workload 'exec sleep 600' "$(limit_memory 48)"
+    launch "$ID"
+    run ! runcell exec "$ID" dd if=/dev/zero of=/data/large bs=8M count=80
+    size=$(du -m data/large | cut -f1)
+    ((size > 24 && size <= 48))
+    rm data/large
+    fill=(dd if=/dev/zero of=/dev/null bs=32M count=1)
+    eventually runcell exec "$ID" "${fill[@]}"
+
+    # The files and the processes share one limit.
+    runcell exec "$ID" fallocate -l 30M /data/large
+    run -137 runcell exec "$ID" "${fill[@]}"
+    runcell exec "$ID" sh -c "rm /data/large; sleep 0.2; ${fill[*]}"
+    has_status running
+    remove_containers
+    umount data
+}
+
 @test "an engine can tell of an OOM kill in a VM that has no limit" {
     only_in_vm
     workload 'exec sleep 600' '.annotations["runcell.memory-mib"] = "128"'

@@ -42,12 +42,27 @@ private:
         in_.limit_to(header_.len - sizeof header_);
         if (!server_.mounted_ && header_.opcode != FUSE_INIT) refuse(EIO);
         choose_files(header_.opcode == FUSE_BATCH_FORGET ? 0 : header_.nodeid);
+        if (adds_inode()) charge(header_.nodeid, inode_cost);
         dispatch();
+        if (server_.account_ != nullptr && header_.opcode != FUSE_WRITE) server_.account_->refund();
     } catch (const SystemError& failure) {
         // ENOSYS would make the guest give the operation up for good, on every mount.
         error_ = failure.code() == ENOSYS ? EOPNOTSUPP : failure.code();
     } catch (const std::bad_alloc&) {
         error_ = ENOMEM;
+    }
+
+    static constexpr std::uint64_t inode_cost = 1024;
+
+    bool adds_inode() const {
+        constexpr std::uint32_t opcodes[] = {FUSE_MKNOD, FUSE_MKDIR, FUSE_SYMLINK, FUSE_CREATE, FUSE_TMPFILE};
+        return std::ranges::count(opcodes, header_.opcode) > 0;
+    }
+
+    void charge(std::uint64_t id, std::uint64_t bytes, bool is_write_back = false) {
+        if (server_.account_ == nullptr) return;
+        server_.account_->charge(
+            {bytes, is_write_back, [this, id] { return files_->usage(node(id)).f_type; }});
     }
 
     void dispatch() {
@@ -275,6 +290,7 @@ private:
     void write() {
         const auto in = in_.take<fuse_write_in>();
         if (in.size > largest_transfer) refuse(EINVAL);
+        charge(header_.nodeid, in.size, (in.write_flags & FUSE_WRITE_CACHE) != 0);
         answer_count(
             files_->write(Handle{in.fh}, file_offset(in.offset), in_.window(in.size), from_wire(in)));
     }
@@ -283,6 +299,7 @@ private:
         constexpr std::uint64_t longest = 1 << 30;  // The reply counts in 32 bits.
         const auto in = in_.take<fuse_copy_file_range_in>();
         if (in.flags != 0) refuse(EINVAL);
+        charge(in.nodeid_out, std::min(in.len, longest));
         answer_count(files_->copy(Handle{in.fh_in}, file_offset(in.off_in), Handle{in.fh_out},
                                   file_offset(in.off_out), std::min(in.len, longest)));
     }
@@ -291,6 +308,7 @@ private:
 
     void allocate() {
         const auto in = in_.take<fuse_fallocate_in>();
+        if ((in.mode & FALLOC_FL_PUNCH_HOLE) == 0) charge(header_.nodeid, file_offset(in.length));
         files_->allocate(Handle{in.fh}, static_cast<int>(in.mode), file_offset(in.offset),
                          file_offset(in.length));
     }

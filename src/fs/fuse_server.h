@@ -7,6 +7,7 @@
 #include <mutex>
 
 #include "fs/file_system.h"
+#include "fs/memory_account.h"
 
 namespace runcell::fs {
 
@@ -14,6 +15,8 @@ namespace runcell::fs {
 class FuseServer {
 public:
     explicit FuseServer(FileSystem& files) : files_(files) {}
+
+    void charge_to(MemoryAccount& account) { account_ = &account; }  // Before the first request.
 
     // Returns the size of the reply: 0 for a request that takes none or left no room for one.
     // Whatever the request holds, the worst outcome is an error in the reply.
@@ -47,6 +50,7 @@ private:
     class Exchange;
 
     FileSystem& files_;
+    MemoryAccount* account_ = nullptr;
     std::atomic<bool> mounted_ = false;
     std::mutex mutex_;
     std::map<Tag, Graft> grafts_;

@@ -39,6 +39,7 @@ public:
           descriptor_budget_(claim_descriptors()),
           devices_(loop_, jail_.take_own_descriptors(), descriptor_budget_),
           tmpfs_(loop_, cgroup, tmpfs_terms(plan)) {
+        devices_.fuse.charge_to(tmpfs_);
         const vmm::MachineConfig config = devices_.in_machine(
             plan.settings, plan.size, [this](const std::string& reason) { end_in_fault(reason); });
         devices_.vsock.on_guest_ready = [this] {
