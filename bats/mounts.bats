@@ -67,6 +67,23 @@ make_nest() {
     same "$output" rw,nosuid,noatime rw,nodev,noatime rw,noatime rw,nodiratime,relatime
 }
 
+@test "the root, and a mount inside a bind, keep their nosuid, nodev and noexec" {
+    mount --bind -o nosuid,nodev rootfs rootfs
+    mkdir -p nest/inner plain
+    mount -t tmpfs -o noexec inner nest/inner
+    cp rootfs/bin/busybox nest/inner/true
+    cp rootfs/bin/busybox nest/true
+    mknod rootfs/null c 1 3
+    mknod plain/null c 1 3
+    bind nest /nest rbind
+    bind plain /plain bind
+    workload "$TOOLS"'echo $(try "cat /null") $(try "cat /plain/null") $(try /nest/inner/true) $(try /nest/true)
+        options / | grep -o "nosuid,nodev"'
+    run -0 runcell run "$ID"
+    same "$output" "no yes no yes" nosuid,nodev
+    umount nest/inner rootfs
+}
+
 @test "a tmpfs has its options, takes the mode of what it covers, and can start as a copy" {
     mkdir -m 710 rootfs/covered
     mkdir -p rootfs/copied/folder

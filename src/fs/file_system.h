@@ -48,6 +48,7 @@ struct Attributes {
     bool starts_mount = false;  // A folder that is the top of a mount.
     Lifetime lifetime{};
     std::uint16_t device = 0;  // With the inode number, it identifies the file. 0 means its mount's.
+    long restrictions = 0;     // Of the mount that it starts: ST_NOSUID, ST_NODEV and ST_NOEXEC.
 };
 
 // Each entry that has a node counts as one reference to it, until forget().

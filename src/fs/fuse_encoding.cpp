@@ -26,6 +26,9 @@ std::uint32_t nanoseconds(Lifetime lifetime) {
 }
 
 fuse_attr to_attr(const Attributes& attributes) {
+    const std::uint32_t restrictions = static_cast<std::uint32_t>(attributes.restrictions)
+                                       << abi::attr_restrictions_shift;
+    const std::uint32_t mount_flags = attributes.starts_mount ? FUSE_ATTR_SUBMOUNT | restrictions : 0;
     const struct statx& status = attributes.status;
     return {
         .ino = status.stx_ino,
@@ -43,8 +46,7 @@ fuse_attr to_attr(const Attributes& attributes) {
         .gid = status.stx_gid,
         .rdev = static_cast<std::uint32_t>(makedev(status.stx_rdev_major, status.stx_rdev_minor)),
         .blksize = status.stx_blksize,
-        .flags = (attributes.starts_mount ? FUSE_ATTR_SUBMOUNT : 0U) | std::uint32_t{attributes.device}
-                                                                           << abi::attr_device_shift,
+        .flags = mount_flags | std::uint32_t{attributes.device} << abi::attr_device_shift,
     };
 }
 

@@ -1,6 +1,7 @@
 #include "fs/mount.h"
 
 #include <linux/magic.h>
+#include <sys/statvfs.h>
 
 #include "base/error.h"
 #include "fs/file_system.h"
@@ -39,6 +40,12 @@ std::uint64_t InodeNumbers::fold(dev_t device, std::uint64_t inode) {
         known = prefixes_.emplace(range, static_cast<std::uint16_t>(prefixes_.size())).first;
     }
     return std::uint64_t{known->second} << kept_bits | (inode & ((1ULL << kept_bits) - 1));
+}
+
+long restrictions_of(const Fd& mount) {
+    struct statfs usage {};
+    check(::fstatfs(mount.get(), &usage), "read a mount's flags");
+    return usage.f_flags & (ST_NOSUID | ST_NODEV | ST_NOEXEC);
 }
 
 Backing backing_of(const Fd& file) {

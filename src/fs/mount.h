@@ -17,6 +17,8 @@ struct Export {
     Authority authority;
     bool cached;  // Its own mount only: those below it never are.
     std::uint64_t nodes_made = 0;
+    // In a mount whose top is one of these folders, by device and inode, it replaces the authority above.
+    std::map<std::pair<dev_t, std::uint64_t>, Authority> shared_folders;
     unsigned calls_in_progress = 0;  // Those that use its descriptors without holding the lock.
 };
 
@@ -44,12 +46,14 @@ enum class Backing {
 };
 
 Backing backing_of(const Fd& file);
+long restrictions_of(const Fd& mount);  // As Attributes has them.
 
 struct Mount {
     std::shared_ptr<Export> tree;  // Null for the folder that holds the exports.
     Backing backing = Backing::sealed;
     bool cached = false;
     std::shared_ptr<InodeNumbers> numbers;  // One for each mounted folder.
+    long restrictions = 0;
 };
 
 }  // namespace runcell::fs

@@ -69,6 +69,17 @@ std::int64_t in_nanoseconds(const statx_timestamp& time) {
     return static_cast<std::int64_t>(static_cast<std::uint64_t>(time.tv_sec) * 1'000'000'000 + time.tv_nsec);
 }
 
+const Authority& Node::authority() const {
+    const Export& tree = *mount->tree;
+    for (const Node* step = this; !tree.shared_folders.empty() && step->parent->id != NodeId::root;
+         step = step->parent) {
+        if (!step->is_mount_root()) continue;
+        const auto shared = tree.shared_folders.find({step->identity.device, step->identity.inode});
+        if (shared != tree.shared_folders.end()) return shared->second;
+    }
+    return tree.authority;
+}
+
 std::size_t NodeTable::Hash::operator()(const Identity& identity) const noexcept {
     return identity.inode ^ identity.mount << 40 ^ identity.device << 24 ^ identity.alias;
 }
@@ -149,7 +160,8 @@ Node& NodeTable::remember(Node& folder, const Name& name, const struct statx& st
     if (identity.mount != folder.identity.mount) {
         file = budget_.open_path(*descriptor(folder), name.c_str());
         if (!file || identity_of(identity.tree, examine(*file)) != identity) refuse(ESTALE);
-        mount = std::make_shared<Mount>(Mount{mount->tree, backing_of(*file), false, mount->numbers});
+        mount = std::make_shared<Mount>(
+            Mount{mount->tree, backing_of(*file), false, mount->numbers, restrictions_of(*file)});
         if (mount->backing == Backing::sealed) {
             file.reset();
         } else if (S_ISDIR(status.stx_mode)) {
@@ -168,7 +180,8 @@ Node& NodeTable::remember_export(const std::shared_ptr<Export>& tree, const stru
         ++known->second->references;
         return *known->second;
     }
-    const Mount mount{tree, backing_of(*tree->root), tree->cached, std::make_shared<InodeNumbers>()};
+    const Mount mount{tree, backing_of(*tree->root), tree->cached, std::make_shared<InodeNumbers>(),
+                      restrictions_of(*tree->root)};
     return add(get(NodeId::root), identity, std::make_shared<Mount>(mount), status);
 }
 

@@ -32,7 +32,7 @@ struct Node {
 
     bool sealed() const { return mount->backing == Backing::sealed; }
     bool is_mount_root() const { return parent == nullptr || parent->mount != mount; }
-    const Authority& authority() const { return mount->tree->authority; }
+    const Authority& authority() const;
 
     NodeId id;
     Identity identity;

@@ -43,11 +43,23 @@ void Passthrough::add_export(const std::string& name, Fd root, Authority authori
     });
 }
 
-void Passthrough::grant(const std::string& name, const Authority& more) {
-    const Lock lock(mutex_);
+Export& Passthrough::find_export(const std::string& name) {
     const auto found = exports_.find(name);
     if (found == exports_.end()) fail("there is no export {}", name);
-    found->second->authority.widen(more);
+    return *found->second;
+}
+
+void Passthrough::grant(const std::string& name, const Authority& more) {
+    const Lock lock(mutex_);
+    Export& tree = find_export(name);
+    tree.authority.widen(more);
+    for (auto& [folder, authority] : tree.shared_folders) authority.widen(more);
+}
+
+void Passthrough::grant(const std::string& name, dev_t device, std::uint64_t inode, const Authority& more) {
+    const Lock lock(mutex_);
+    Export& tree = find_export(name);
+    tree.shared_folders.try_emplace({device, inode}, tree.authority).first->second.widen(more);
 }
 
 void Passthrough::remove_export(const std::string& name) {
@@ -103,7 +115,7 @@ Attributes Passthrough::describe(Node& node, struct statx status) {
     const dev_t device = makedev(status.stx_dev_major, status.stx_dev_minor);
     status.stx_ino = inode_numbers(node, device).translate(device, status.stx_ino);
     return {status, node.type == S_IFDIR && node.is_mount_root(), lifetime_in(*node.mount),
-            device_number(device)};
+            device_number(device), node.mount->restrictions};
 }
 
 Attributes Passthrough::attributes(NodeId id) {

@@ -35,6 +35,8 @@ public:
     void add_export(const std::string& name, Fd root, Authority authority,
                     Coherence coherence = Coherence::within_a_second);
     void grant(const std::string& name, const Authority& more);
+    // Only in the mounts below the export's top that show this folder.
+    void grant(const std::string& name, dev_t device, std::uint64_t inode, const Authority& more);
     void remove_export(const std::string& name);  // Returns with its descriptors closed and its locks free.
 
     void reset() override;
@@ -110,6 +112,7 @@ private:
     // It leads to that very inode, even a symlink's, and no further.
     static std::string own_name(const Fd& file) { return std::to_string(file.get()); }
 
+    Export& find_export(const std::string& name);
     void drop_nodes(const Export& tree);
     Entry enter(Node& folder, const Name& name, const struct statx& status);
     Entry enter_export(const Name& name);

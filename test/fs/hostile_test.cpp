@@ -238,6 +238,26 @@ TEST_F(HostileGuest, AForgedRootGainsNoOwnership) {
     EXPECT_EQ(mode_of("f"), 04755);
 }
 
+TEST_F(HostileGuest, AGrantForOneMountHoldsNowhereElse) {
+    SKIP_UNLESS_ROOT();
+    with_own_mounts([&] {
+        for (const char* name : {"shared", "other"}) {
+            make_folders(in_tree(name), 0755);
+            check(::mount(name, in_tree(name).c_str(), "tmpfs", 0, nullptr), "mount", name);
+        }
+        make_folders(in_tree("shared/below"), 0777);
+        Guest guest(tree, plain_user);
+        const std::uint64_t below = guest.walk("shared/below");
+        const struct stat shared = host_status(in_tree("shared"));
+        guest.files.grant("tree", shared.st_dev, shared.st_ino, {{0}, {0}, 0});
+        EXPECT_EQ(guest.try_create(below, "f", 04755).error, 0);
+        EXPECT_EQ(guest.try_create(guest.root, "f", 04755).error, EPERM);
+        EXPECT_EQ(guest.try_create(guest.walk("other"), "f", 04755).error, EPERM);
+        guest.uid = guest.gid = 1000;
+        EXPECT_EQ(guest.try_create(below, "own", 0644).error, 0);
+    });
+}
+
 TEST_F(HostileGuest, AFoldersGroupIsNoWayToASetgidProgram) {
     SKIP_UNLESS_ROOT();
     ASSERT_EQ(::chmod(tree.c_str(), 02777), 0);

@@ -41,16 +41,23 @@ protocol::SharedFolder Exports::share(const ShareVolume& request, Channel& clien
         volumes_[key] = {name, "/"};
     }
     Volume& volume = volumes_.at(key);
-    volume.users.insert(request.container);
-    if (request.key.writable) files_.grant(volume.export_name, request.authority);
+    volume.users[request.container] |= request.key.writable;
+    grant(key, request.container, request.authority);
     return {request.destination, volume.export_name, volume.path};
 }
 
 void Exports::grant(const GrantAuthority& request) {
     files_.grant(request.name, request.authority);
-    for (const auto& [key, volume] : volumes_) {
-        if (volume.users.contains(request.name)) files_.grant(volume.export_name, request.authority);
-    }
+    for (const auto& [key, volume] : volumes_) grant(key, request.name, request.authority);
+}
+
+// A volume of the first container's lies in its export, of which a member must gain nothing else.
+void Exports::grant(const VolumeKey& key, const std::string& container, const fs::Authority& authority) {
+    const Volume& volume = volumes_.at(key);
+    const auto user = volume.users.find(container);
+    if (user == volume.users.end() || !user->second || volume.export_name == container) return;
+    if (volume.export_name != first_) return files_.grant(volume.export_name, authority);
+    files_.grant(first_, key.device, key.inode, authority);
 }
 
 void Exports::remove(const std::string& container) {

@@ -37,9 +37,10 @@ private:
     };
     struct Volume {
         std::string export_name, path;
-        std::set<std::string> users;
+        std::map<std::string, bool> users;  // With whether each may write.
     };
 
+    void grant(const VolumeKey& key, const std::string& container, const fs::Authority& authority);
     void remove(const std::string& container);
 
     EventLoop& loop_;

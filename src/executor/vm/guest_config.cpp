@@ -26,6 +26,8 @@ Json host_mount_for_guest(const Field& mount) {
     std::erase_if(options, [](const std::string& option) {
         return !std::ranges::binary_search(known, option) || option == "tmpcopyup" || option == "staged";
     });
+    // With any flag at all, it inherits none from the mount that it lies in.
+    options.insert(options.begin(), "suid");
     return Json::object({{"destination", mount["destination"].json()},
                          {"type", "bind"},
                          {"source", "/"},
