@@ -74,7 +74,7 @@ void add_rules(runtime::Settings& settings, const Arguments& arguments) {
 std::string last_line(const Json& document) {
     const Field record(document);
     const auto id = record["id"].as<std::string>();
-    const Json& changes = record["changes"].json();
+    const Json changes = record["changes"].json();
     std::string line = format("runcell: {}: ", id);
     if (record["outcome"]["kind"].as<std::string>() == "timeout") line += "timed out; ";
     if (parse_number<std::uint64_t>(record["resources"]["oomKills"].json().text()) > 0U)
