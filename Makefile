@@ -39,7 +39,7 @@ objects = $(patsubst %.cpp,build/$(or $(2),obj)/%.o,$(1))
 
 LIBRARY := $(filter-out src/cli/main.cpp,$(call sources,src oci))
 # What the sanitizers need. No unit test or fuzzer runs a command.
-SANITIZED := $(filter-out src/cli/% src/runtime/%,$(LIBRARY)) src/runtime/settings.cpp
+SANITIZED := $(filter-out $(foreach folder,cli doctor records runtime stage try,src/$(folder)/%),$(LIBRARY))
 GUEST := $(call sources,guest)
 PROGRAMS := $(call sources,test/programs)
 BENCH := $(filter-out %_test.cpp,$(call sources,test/bench))

@@ -18,6 +18,7 @@ AC_DEFUN([RUNCELL_PROGRAM], [
     AS_IF([test -z "$$1"], [RUNCELL_MISSING([$2], [$3])])])
 
 RUNCELL_HEADER([fmt/core.h], [libfmt-dev])
+RUNCELL_HEADER([spdlog/version.h], [libspdlog-dev])
 RUNCELL_HEADER([yajl/yajl_parse.h], [libyajl-dev])
 RUNCELL_HEADER([seccomp.h], [libseccomp-dev])
 RUNCELL_HEADER([sys/capability.h], [libcap-dev])

@@ -2,7 +2,7 @@
 # The servers are in the sandbox's own network namespace, on addresses kept for documentation.
 # shellcheck disable=SC2016 # Scripts are for the container's shell.
 load helpers
-load trial
+load try
 
 ADDRESSES=(192.0.2.10 192.0.2.20 192.0.2.30 10.1.2.3 169.254.10.1 2001:db8::10)
 

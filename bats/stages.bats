@@ -1,7 +1,7 @@
 #!/usr/bin/env bats
 # shellcheck disable=SC2016 # Scripts are for the container's shell.
 load helpers
-load trial
+load try
 
 setup() { enter_project; }
 

@@ -3,7 +3,7 @@
 #
 # The earlier release, in $RELEASE, makes containers and stores things. The present program takes them over.
 load helpers
-load trial
+load try
 
 setup() {
     [[ -n ${RELEASE:-} ]] || skip "the earlier release is built from git's history, which this tree lacks"

@@ -57,9 +57,10 @@ void Server::handle(const protocol::CreateContainer& request, Channel& host) {
     refuse_if_paused();
     if (!first_) refresh(request.seed, request.wall_time_ns);
     phases::end("refresh");
-    auto berth = spare_berth_ ? std::move(spare_berth_) : std::make_unique<Berth>(berths_made_++);
+    auto cgroup =
+        spare_cgroup_ ? std::move(spare_cgroup_) : std::make_unique<ContainerCgroup>(cgroups_made_++);
     const auto created =
-        std::make_shared<Tenant>(loop_, switchboard_, std::move(berth), request, living_tenants());
+        std::make_shared<Container>(loop_, router_, std::move(cgroup), request, living_containers());
     if (first_) {
         memory_.enforce();
     } else {
@@ -74,7 +75,7 @@ void Server::handle(const protocol::CreateContainer& request, Channel& host) {
         hold_machine_for_members();
     }
     // The host never has two of one id, but the last of this one's may still be on its way out.
-    tenants_[request.id] = created;
+    containers_[request.id] = created;
     created->on_out_of_memory = [this, first] {
         if (const auto task = tasks_.find(first); task != tasks_.end())
             task->second.tell(protocol::OutOfMemory{});
@@ -83,7 +84,7 @@ void Server::handle(const protocol::CreateContainer& request, Channel& host) {
 
 void Server::handle(const protocol::ExecProcess& request, Channel& host) {
     refuse_if_paused();
-    const std::shared_ptr<Tenant> owner = tenant(request.container);
+    const std::shared_ptr<Container> owner = find_container(request.container);
     expire_cached_files();
     const Json document = Json::parse(request.process);
     const oci::Process process = oci::parse_process(Field(document, "process"));
@@ -99,7 +100,7 @@ void Server::handle(const protocol::AttachStream& request, Channel& host) {
 }
 
 void Server::handle(const protocol::SignalContainer& request, Channel& host) {
-    const std::shared_ptr<Tenant> signalled = tenant(request.container);
+    const std::shared_ptr<Container> signalled = find_container(request.container);
     expire_cached_files();
     signalled->signal(request.signal, request.all);
     host.send(Done{});
@@ -109,7 +110,7 @@ void Server::handle(const protocol::SignalContainer& request, Channel& host) {
 void Server::handle(const protocol::UpdateResources& request, Channel& host) {
     const Json document = Json::parse(request.resources);
     const oci::Resources resources = oci::parse_resources(Field(document, "linux.resources"));
-    const std::shared_ptr<Tenant> updated = tenant(request.container);
+    const std::shared_ptr<Container> updated = find_container(request.container);
     const std::uint64_t before = memory_.first_limit();
     updated->update(resources);
     if (memory_.first_limit() != before) memory_.enforce();
@@ -118,8 +119,8 @@ void Server::handle(const protocol::UpdateResources& request, Channel& host) {
 }
 
 void Server::handle(const protocol::FreezeContainer& request, Channel& host) {
-    const std::shared_ptr<Tenant> chosen = tenant(request.container);
-    const container::Cgroup& cgroup = chosen == first_ ? all_containers_ : chosen->berth().cgroup;
+    const std::shared_ptr<Container> chosen = find_container(request.container);
+    const container::Cgroup& cgroup = chosen == first_ ? all_containers_ : chosen->cgroup();
     // A `pause` that stopped waiting for us may be read after the `resume` that followed it.
     if (chosen == first_ && answering_ < last_to_pause_or_resume_) return;
     if (chosen == first_) last_to_pause_or_resume_ = answering_;
@@ -130,20 +131,20 @@ void Server::handle(const protocol::FreezeContainer& request, Channel& host) {
 }
 
 void Server::handle(const protocol::ReadStats& request, Channel& host) {
-    host.send(tenant(request.container)->stats().dump());
+    host.send(find_container(request.container)->stats().dump());
 }
 
 void Server::handle(const protocol::ListProcesses& request, Channel& host) {
-    host.send(tenant(request.container)->processes());
+    host.send(find_container(request.container)->processes());
 }
 
 // The loop stands still, since in a clone it would take the dead connections for a reason to end the
 // workload.
 void Server::handle(const protocol::HoldContainer& request, Channel& host) {
-    const std::shared_ptr<Tenant> held = tenant(request.container);
+    const std::shared_ptr<Container> held = find_container(request.container);
     check_can_reseal();
     const Fd listener = listen_for_host(protocol::resume_port);
-    const container::Cgroup& cgroup = held->berth().cgroup;
+    const container::Cgroup& cgroup = held->cgroup();
     cgroup.freeze();
     try {
         const protocol::Held description = tasks_.at(first_task).hold();
@@ -170,7 +171,7 @@ void Server::resume(Channel host) noexcept {
         memory_.forget_host_files();
         if (std::exchange(paused_, false)) all_containers_.thaw();
         phases::end("reseal");
-        tenants_ = {{request.id, first_}};
+        containers_ = {{request.id, first_}};
         callers_.clear();
         for (auto task = tasks_.upper_bound(first_task); task != tasks_.end();) task++->second.hang_up();
         tasks_.at(first_task).resume(std::move(host));
@@ -182,11 +183,11 @@ void Server::resume(Channel host) noexcept {
     }
 }
 
-protocol::ProcessId Server::add_task(const std::shared_ptr<Tenant>& tenant,
+protocol::ProcessId Server::add_task(const std::shared_ptr<Container>& owner,
                                      const std::vector<protocol::Stream>& streams, bool terminal,
                                      const Task::Spawn& spawn, Channel& host) {
     const protocol::ProcessId id = ++last_task_;
-    Task& task = tasks_.try_emplace(id, loop_, tenant, streams, terminal, spawn).first->second;
+    Task& task = tasks_.try_emplace(id, loop_, owner, streams, terminal, spawn).first->second;
     // Served first, so that the process is killed and reaped even if the host has left.
     const Channel reply(duplicate(host.socket().get()));
     task.serve(std::move(host), [this, id] { remove_task(id); });
@@ -202,7 +203,7 @@ void Server::refuse_if_paused() const {
 
 // The host is about to take the machine away.
 void Server::save_members_mappings() const noexcept try {
-    if (berths_made_ == 1) return;
+    if (cgroups_made_ == 1) return;
     all_containers_.freeze();
     write_back_mappings(all_containers_.pids());
 } catch (const std::exception& error) {
@@ -219,17 +220,17 @@ void Server::hold_machine_for_members() {
         first->second.withhold_exit(!awaited_members_.empty());
 }
 
-std::shared_ptr<Tenant> Server::tenant(const std::string& id) {
-    const auto found = tenants_.find(id);
-    if (found == tenants_.end() || found->second.expired()) fail("container not running");
+std::shared_ptr<Container> Server::find_container(const std::string& id) {
+    const auto found = containers_.find(id);
+    if (found == containers_.end() || found->second.expired()) fail("container not running");
     return found->second.lock();
 }
 
-std::vector<const Tenant*> Server::living_tenants() {
-    std::erase_if(tenants_, [](const auto& entry) { return entry.second.expired(); });
-    std::vector<const Tenant*> living;
-    living.reserve(tenants_.size());
-    for (const auto& [id, tenant] : tenants_) living.push_back(tenant.lock().get());
+std::vector<const Container*> Server::living_containers() {
+    std::erase_if(containers_, [](const auto& entry) { return entry.second.expired(); });
+    std::vector<const Container*> living;
+    living.reserve(containers_.size());
+    for (const auto& [id, owner] : containers_) living.push_back(owner.lock().get());
     return living;
 }
 

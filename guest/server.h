@@ -6,10 +6,10 @@
 
 #include "base/channel.h"
 #include "base/event_loop.h"
+#include "guest/container.h"
 #include "guest/memory_budget.h"
-#include "guest/network.h"
+#include "guest/network/network.h"
 #include "guest/task.h"
-#include "guest/tenant.h"
 
 namespace runcell::guest {
 
@@ -39,30 +39,30 @@ private:
     void handle(const protocol::HoldContainer& request, Channel& host);
     void resume(Channel host) noexcept;
 
-    protocol::ProcessId add_task(const std::shared_ptr<Tenant>& tenant,
+    protocol::ProcessId add_task(const std::shared_ptr<Container>& owner,
                                  const std::vector<protocol::Stream>& streams, bool terminal,
                                  const Task::Spawn& spawn, Channel& host);
     void refuse_if_paused() const;
     void save_members_mappings() const noexcept;
     void remove_task(protocol::ProcessId id);
     void hold_machine_for_members();
-    std::shared_ptr<Tenant> tenant(const std::string& id);
-    std::vector<const Tenant*> living_tenants();
+    std::shared_ptr<Container> find_container(const std::string& id);
+    std::vector<const Container*> living_containers();
 
     EventLoop loop_;
-    Switchboard switchboard_{loop_};
-    Network network_{loop_, switchboard_};
+    StreamRouter router_{loop_};
+    Network network_{loop_, router_};
     Fd listener_;
     EventLoop::Watch listener_watch_;
     std::map<int, Caller> callers_;  // Those whose request has yet to come, by descriptor.
-    std::unique_ptr<Berth> spare_berth_ = std::make_unique<Berth>(0);
-    unsigned berths_made_ = 1;
+    std::unique_ptr<ContainerCgroup> spare_cgroup_ = std::make_unique<ContainerCgroup>(0);
+    unsigned cgroups_made_ = 1;
     const container::Cgroup all_containers_ = container::Cgroup::locate({.path = "/containers"});
     bool paused_ = false;
     std::uint64_t last_caller_ = 0, answering_ = 0, last_to_pause_or_resume_ = 0;
-    MemoryBudget memory_{loop_, all_containers_, spare_berth_->cgroup};
-    std::shared_ptr<Tenant> first_;  // The machine ends with it, so it is never taken apart.
-    std::map<std::string, std::weak_ptr<Tenant>> tenants_;  // Each lasts as long as it has a task.
+    MemoryBudget memory_{loop_, all_containers_, spare_cgroup_->cgroup};
+    std::shared_ptr<Container> first_;  // The machine ends with it, so it is never taken apart.
+    std::map<std::string, std::weak_ptr<Container>> containers_;  // Each lasts as long as it has a task.
     std::map<protocol::ProcessId, Task> tasks_;
     protocol::ProcessId last_task_ = 0;
     std::set<protocol::ProcessId> awaited_members_;  // The first task's exit would end them.

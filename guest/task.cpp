@@ -4,16 +4,16 @@
 
 #include "base/file.h"
 #include "base/overloaded.h"
-#include "container/gate.h"
+#include "container/start_barrier.h"
 #include "container/terminal.h"
 #include "guest/system.h"
 
 namespace runcell::guest {
 
-Task::Task(EventLoop& loop, std::shared_ptr<Tenant> tenant, const std::vector<protocol::Stream>& streams,
+Task::Task(EventLoop& loop, std::shared_ptr<Container> owner, const std::vector<protocol::Stream>& streams,
            bool terminal, const Spawn& spawn)
     : loop_(loop),
-      tenant_(std::move(tenant)),
+      container_(std::move(owner)),
       streams_(loop, streams, terminal),
       child_(spawn(streams_.descriptors())) {
     streams_.close_process_ends();
@@ -90,7 +90,7 @@ void Task::start(const protocol::StartProcess& command) {
     try {
         if (command.plain_newlines) container::keep_plain_newlines(streams_.terminal());
         if (resumed_) {
-            tenant_->berth().cgroup.thaw();
+            container_->cgroup().thaw();
             return tell(protocol::Started{});
         }
         child_.channel.send(container::Start{command.state});
@@ -117,8 +117,8 @@ void Task::report_exit() {
     exit_watch_ = {};
     exited_ = true;
     const int status = child_.process.reap();
-    if (status == 128 + SIGKILL) tenant_->look_for_oom();
-    tenant_->note_exit(child_.process);
+    if (status == 128 + SIGKILL) container_->look_for_oom();
+    container_->note_exit(child_.process);
     streams_.finish();
     untold_status_ = status;
     tell_exit();

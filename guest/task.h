@@ -4,8 +4,8 @@
 
 #include "base/event_loop.h"
 #include "base/process.h"
+#include "guest/container.h"
 #include "guest/streams.h"
-#include "guest/tenant.h"
 #include "protocol/messages.h"
 
 namespace runcell::guest {
@@ -15,8 +15,8 @@ class Task {
 public:
     using Spawn = std::function<Child(const std::vector<int>& descriptors)>;
 
-    // Returns once the process waits at the gate.
-    Task(EventLoop& loop, std::shared_ptr<Tenant> tenant, const std::vector<protocol::Stream>& streams,
+    // Returns once the process waits at the start barrier.
+    Task(EventLoop& loop, std::shared_ptr<Container> owner, const std::vector<protocol::Stream>& streams,
          bool terminal, const Spawn& spawn);
 
     // `on_done` runs when the process, its connection and its streams have all ended, and may destroy this.
@@ -44,7 +44,7 @@ private:
     void end_if_done();
 
     EventLoop& loop_;
-    std::shared_ptr<Tenant> tenant_;
+    std::shared_ptr<Container> container_;
     Streams streams_;
     Child child_;
     Fd mounts_;
@@ -52,7 +52,7 @@ private:
     EventLoop::Watch command_watch_, start_watch_, exit_watch_;
     std::function<void()> on_done_;
     bool starting_ = false;
-    bool resumed_ = false;  // It is past the gate already, and frozen.
+    bool resumed_ = false;  // It is past the start barrier already, and frozen.
     bool exited_ = false;
     bool withheld_ = false;
     std::optional<std::uint8_t> untold_status_;

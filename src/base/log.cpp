@@ -1,5 +1,12 @@
+// Header-only, as base/format.cpp has fmt. A confined thread may not ask for its id.
+#define FMT_HEADER_ONLY
+#define FMT_STATIC_THOUSANDS_SEPARATOR ','
+#define SPDLOG_NO_THREAD_ID
 #include "base/log.h"
 
+#include <spdlog/details/null_mutex.h>
+#include <spdlog/logger.h>
+#include <spdlog/sinks/base_sink.h>
 #include <unistd.h>
 
 #include "base/clock.h"
@@ -11,74 +18,125 @@
 namespace runcell::log {
 namespace {
 
-struct Sink {
+namespace level = spdlog::level;
+
+struct {
     int file = -1;  // Open until the process ends.
     Format format = Format::text;
     bool debug = false;
     bool standard_error = true;
-} sink;
+} state;
 
-std::string record(std::string_view level, const std::string& message) {
-    const std::string time = format_time(wall_time());
-    if (sink.format == Format::json) {
-        return Json::object({{"level", level}, {"msg", message}, {"time", time}}).dump() + '\n';
+// The lines that engines read from runc's log, or without a format those that a person reads.
+class LineFormatter final : public spdlog::formatter {
+public:
+    explicit LineFormatter(std::optional<Format> style) : style_(style) {}
+
+    void format(const spdlog::details::log_msg& entry, spdlog::memory_buf_t& line) override {
+        const spdlog::string_view_t name = level::to_string_view(entry.level);
+        line.append(line_for({name.data(), name.size()},
+                             printable({entry.payload.data(), entry.payload.size()}),
+                             entry.time.time_since_epoch()));
     }
-    return format("time=\"{}\" level={} msg={}\n", time, level, Json(message).dump());
+
+    std::unique_ptr<formatter> clone() const override { return std::make_unique<LineFormatter>(style_); }
+
+private:
+    std::string line_for(std::string_view name, const std::string& message,
+                         std::chrono::nanoseconds time) const {
+        using runcell::format;
+        if (!style_)
+            return name == "error" ? format("runcell: {}\n", message)
+                                   : format("runcell: {}: {}\n", name, message);
+        if (style_ == Format::text)
+            return format("time=\"{}\" level={} msg={}\n", format_time(time), name, Json(message).dump());
+        return Json::object({{"level", name}, {"msg", message}, {"time", format_time(time)}}).dump() + '\n';
+    }
+
+    std::optional<Format> style_;
+};
+
+// Each line is one write, so threads and processes need no lock.
+class DescriptorSink final : public spdlog::sinks::base_sink<spdlog::details::null_mutex> {
+public:
+    DescriptorSink(int fd, std::optional<Format> style, level::level_enum least)
+        : base_sink(std::make_unique<LineFormatter>(style)), fd_(fd) {
+        set_level(least);
+    }
+
+private:
+    void sink_it_(const spdlog::details::log_msg& entry) override {
+        spdlog::memory_buf_t line;
+        formatter_->format(entry, line);
+        // There is nowhere to report a log that cannot be written.
+        [[maybe_unused]] const ssize_t written = ::write(fd_, line.data(), line.size());
+    }
+
+    void flush_() override {}
+
+    int fd_;
+};
+
+// Made for each line, since most processes write none and a child may have lost a descriptor since the last.
+spdlog::logger make_logger() {
+    spdlog::logger logger("");
+    logger.set_level(level::debug);
+    const auto add = [&](int fd, std::optional<Format> style, level::level_enum least) {
+        logger.sinks().push_back(std::make_shared<DescriptorSink>(fd, style, least));
+    };
+    const bool has_file = state.file >= 0;
+    if (has_file) add(state.file, state.format, level::debug);
+    if (state.standard_error) {
+        add(STDERR_FILENO,
+            !has_file && state.format == Format::json ? std::optional(Format::json) : std::nullopt,
+            has_file ? level::err : level::debug);
+    }
+    return logger;
 }
 
-void write(std::string_view level, std::string_view text) noexcept {
-    const bool is_error = level == "error";
-    const auto put = [](int fd, const std::string& line) {
-        // There is nowhere to report a log that cannot be written.
-        [[maybe_unused]] const ssize_t written = ::write(fd, line.data(), line.size());
-    };
-    const std::string message = printable(text);
-    if (sink.file >= 0) put(sink.file, record(level, message));
-    if (!sink.standard_error || (sink.file >= 0 && !is_error)) return;
-    if (sink.file < 0 && sink.format == Format::json) return put(STDERR_FILENO, record(level, message));
-    put(STDERR_FILENO,
-        is_error ? format("runcell: {}\n", message) : format("runcell: {}: {}\n", level, message));
+void write(level::level_enum severity, std::string_view text) noexcept {
+    make_logger().log(severity, spdlog::string_view_t(text.data(), text.size()));
 }
 
 }  // namespace
 
 void configure(const Settings& settings) {
-    sink.format = settings.format;
-    sink.debug = settings.debug;
+    state.format = settings.format;
+    state.debug = settings.debug;
     if (settings.path.empty()) return;
-    sink.file = open_file(settings.path, O_WRONLY | O_APPEND | O_CREAT, 0644).release();
+    state.file = open_file(settings.path, O_WRONLY | O_APPEND | O_CREAT, 0644).release();
 }
 
 void leave_standard_error() {
-    sink.standard_error = false;
+    state.standard_error = false;
 }
 
 void forget_file() {
-    sink.file = -1;
+    state.file = -1;
 }
 
 int descriptor() {
-    return sink.file;
+    return state.file;
 }
 
 bool takes_info() {
-    return sink.debug || sink.file >= 0;
+    return state.debug || state.file >= 0;
 }
 
 void error(std::string_view message) noexcept {
-    write("error", message);
+    write(level::err, message);
 }
 
 void warning(std::string_view message) noexcept {
-    write("warning", message);
+    write(level::warn, message);
 }
 
 void info(std::string_view message) noexcept {
-    if (takes_info()) write("info", message);
+    if (takes_info()) write(level::info, message);
 }
 
 void debug(std::string_view message) noexcept {
-    if (sink.debug) write("debug", message);
+    if (state.debug) write(level::debug, message);
 }
 
 }  // namespace runcell::log

@@ -7,12 +7,12 @@
 
 #include "base/fd.h"
 #include "cli/arguments.h"
-#include "runtime/settings.h"
+#include "settings/settings.h"
 
 namespace runcell::cli {
 
 struct Invocation {
-    const runtime::Settings& settings;
+    const Settings& settings;
     const Arguments& arguments;
     char** argv;
 

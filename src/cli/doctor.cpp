@@ -1,12 +1,12 @@
 #include "cli/command.h"
-#include "runtime/diagnosis.h"
+#include "doctor/diagnosis.h"
 
 namespace runcell::cli {
 namespace {
 
 int doctor(const Invocation& call) {
     bool usable = true;
-    for (const runtime::Finding& finding : runtime::diagnose(call.settings)) {
+    for (const doctor::Finding& finding : doctor::diagnose(call.settings)) {
         const char* verdict = finding.works ? "ok" : finding.needed ? "FAIL" : "warn";
         print(format("{:<5} {:<10} {}\n", verdict, finding.subject, printable(finding.detail)));
         usable = usable && (finding.works || !finding.needed);

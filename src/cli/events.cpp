@@ -23,7 +23,7 @@ void emit(std::string_view type, const std::string& id, Json data = {}) {
 
 void follow(runtime::Container& container, nanoseconds interval) {
     constexpr nanoseconds oom_interval = 100ms;
-    const std::string& id = container.record().id;
+    const std::string& id = container.stored().id;
     const Process process = container.running_process();
     std::uint64_t kills = container.oom_kills();
     auto stats_due = steady_clock::now() + interval;

@@ -4,7 +4,7 @@
 
 #include "cli/command.h"
 #include "cli/launch_flags.h"
-#include "executor/host/sealed_program.h"
+#include "sandbox/sealed_program.h"
 
 namespace runcell::cli {
 namespace {
@@ -73,7 +73,7 @@ Json process_from_flags(const Arguments& arguments, const Json& config) {
 int exec(const Invocation& call) {
     const Arguments& arguments = call.arguments;
     runtime::Container container(call.settings, call.id());
-    if (container.executor().shares_kernel()) executor::run_from_sealed_program(call.argv);
+    if (container.executor().shares_kernel()) sandbox::run_from_sealed_program(call.argv);
     const std::string file = arguments.value("process");
     return runtime::exec_process(
         call.settings, container,

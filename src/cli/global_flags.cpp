@@ -24,19 +24,19 @@ void configure_log(const Arguments& globals) {
     });
 }
 
-runtime::Settings read_settings(const Arguments& globals, std::string_view program) {
-    runtime::Settings settings = runtime::default_settings();
-    const std::string file = globals.value("config", runtime::default_settings_file);
+Settings read_settings(const Arguments& globals, std::string_view program) {
+    Settings settings = default_settings();
+    const std::string file = globals.value("config", default_settings_file);
     if (globals.given("config") || !is_surely_absent(file)) {
         const Json document = Json::load(file);
-        within(file, [&] { runtime::apply_settings(settings, Field(document)); });
+        within(file, [&] { apply_settings(settings, Field(document)); });
     }
-    if (file_name(program) == "runcell-host") settings.executor = runtime::ExecutorKind::host;
+    if (file_name(program) == "runcell-host") settings.executor = ExecutorKind::host;
 
     for (const std::string name : {"executor", "accel", "boot", "cache", "records"}) {
         if (!globals.given(name)) continue;
         const Json value = name == "cache" || name == "records" ? globals.path(name) : globals.value(name);
-        runtime::apply_setting(settings, name, Field(value, "--" + name));
+        apply_setting(settings, name, Field(value, "--" + name));
     }
     if (globals.given("root")) settings.root = globals.path("root");
     if (settings.root.empty()) fail("--root: must name a folder");

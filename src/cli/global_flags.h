@@ -1,7 +1,7 @@
 #pragma once
 
 #include "cli/arguments.h"
-#include "runtime/settings.h"
+#include "settings/settings.h"
 
 namespace runcell::cli {
 
@@ -26,6 +26,6 @@ inline constexpr Flag global_flags[] = {
 void configure_log(const Arguments& globals);
 
 // The defaults, then the configuration file, then the program's name, then the flags.
-runtime::Settings read_settings(const Arguments& globals, std::string_view program);
+Settings read_settings(const Arguments& globals, std::string_view program);
 
 }  // namespace runcell::cli

@@ -3,7 +3,7 @@
 #include <cstdlib>
 
 #include "cli/duration.h"
-#include "executor/host/sealed_program.h"
+#include "sandbox/sealed_program.h"
 
 namespace runcell::cli {
 namespace {
@@ -30,7 +30,7 @@ runtime::Handover read_handover(const Arguments& arguments, bool detach) {
 }
 
 runtime::CreateOptions prepare_to_create(const Invocation& call, bool detach) {
-    if (call.settings.executor == runtime::ExecutorKind::host) executor::run_from_sealed_program(call.argv);
+    if (call.settings.executor == ExecutorKind::host) sandbox::run_from_sealed_program(call.argv);
     const Arguments& arguments = call.arguments;
     runtime::CreateOptions options{
         .id = call.id(),

@@ -8,7 +8,7 @@ namespace {
 constexpr Flag flags[] = {{"format", "f", "table|json", "the format of the list"},
                           {"quiet", "q", "", "show only ids"}};
 
-std::vector<Json> describe_all(const runtime::Settings& settings) {
+std::vector<Json> describe_all(const Settings& settings) {
     std::vector<Json> containers;
     for (const std::string& id : runtime::StateFolder::list(settings.root)) {
         try {

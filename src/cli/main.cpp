@@ -62,7 +62,7 @@ int dispatch(char** argv, std::vector<std::string> words, int& failure_status) {
     }
 
     failure_status = command.failure_status;
-    const runtime::Settings settings = read_settings(globals, argv[0]);
+    const Settings settings = read_settings(globals, argv[0]);
     const std::string goal =
         operands.empty() ? std::string(command.name) : format("{} {}", command.name, operands.front());
     const int status = within(goal, [&] { return command.run({settings, arguments, argv}); });

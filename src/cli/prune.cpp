@@ -4,7 +4,7 @@
 #include "cli/command.h"
 #include "cli/duration.h"
 #include "container/user_namespace.h"
-#include "runtime/stage/changes.h"
+#include "stage/changes.h"
 
 namespace runcell::cli {
 namespace {
@@ -21,10 +21,10 @@ int prune(const Invocation& call) {
     const auto newest = wall_time() - read_duration(call.arguments, "older-than").value_or(days(30));
     container::become_own_root();  // A workload can leave files that their owner may not read.
     std::size_t removed = 0, kept = 0;
-    for (const runtime::Run& run : runtime::Run::all(call.settings.records)) {
+    for (const records::Run& run : records::Run::all(call.settings.records)) {
         if ((!all && run.began() > newest) || run.is_going_on()) continue;
         const Fd lock = run.lock_stages(LOCK_EX);
-        if (!call.arguments.on("force") && runtime::may_hold_work(run)) {
+        if (!call.arguments.on("force") && stage::may_hold_work(run)) {
             ++kept;
         } else {
             run.remove();

@@ -1,11 +1,11 @@
 #include "cli/command.h"
-#include "runtime/run_store.h"
-#include "runtime/stage/listing.h"
+#include "records/store.h"
+#include "stage/listing.h"
 
 namespace runcell::cli {
 namespace {
 
-using runtime::Run;
+using records::Run;
 
 constexpr Flag flags[] = {{"json", "", "", "print it as it is stored"},
                           {"list", "l", "", "show a line for each run, the newest first"}};
@@ -50,7 +50,7 @@ void show(const Field& record) {
     });
     rows("staged", record["stages"], [](const Field& stage) { return words_of(stage["source"]); });
     const Json changes = record["changes"] ? record["changes"].json() : Json();
-    row("changes", runtime::summarize(changes));
+    row("changes", stage::summarize(changes));
     if (changes.find("files") != nullptr) {
         for (const Field& file : Field(changes)["files"].items())
             row("", format("{:<9} {}", words_of(file["change"]), words_of(file["path"])));

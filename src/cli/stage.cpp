@@ -8,18 +8,18 @@
 #include "base/path.h"
 #include "cli/command.h"
 #include "container/user_namespace.h"
-#include "runtime/stage/apply.h"
-#include "runtime/stage/diff.h"
-#include "runtime/stage/finding.h"
-#include "runtime/stage/listing.h"
-#include "runtime/stage/patch.h"
+#include "stage/apply.h"
+#include "stage/diff.h"
+#include "stage/finding.h"
+#include "stage/listing.h"
+#include "stage/patch.h"
 
 namespace runcell::cli {
 namespace {
 
-using runtime::Change;
-using runtime::Run;
-using Originals = runtime::Leftovers::Originals;
+using records::Run;
+using stage::Change;
+using Originals = stage::Leftovers::Originals;
 
 constexpr Flag flags[] = {{"json", "", "", "for list and diff: print JSON"},
                           {"dry-run", "n", "", "for apply: check and list, and change nothing"}};
@@ -27,11 +27,11 @@ constexpr Flag flags[] = {{"json", "", "", "for list and diff: print JSON"},
 struct Review {
     const Arguments& arguments;
     const Run& run;
-    const std::vector<runtime::Stage>& stages;
+    const std::vector<stage::Stage>& stages;
     std::vector<std::string> paths;
 
-    std::vector<Change> chosen() const { return runtime::choose(runtime::changes_in(stages), paths); }
-    runtime::Batch batch() const { return runtime::plan_batch(runtime::changes_in(stages), paths); }
+    std::vector<Change> chosen() const { return stage::choose(stage::changes_in(stages), paths); }
+    stage::Batch batch() const { return stage::plan_batch(stage::changes_in(stages), paths); }
 
     // Why its changes cannot be taken unseen, if they cannot.
     std::optional<std::string> doubt() const {
@@ -45,14 +45,14 @@ struct Review {
 
 void list(const Review& review) {
     const std::vector<Change> changes = review.chosen();
-    if (review.arguments.on("json")) return print(runtime::changes_as_json(changes).pretty());
-    for (const Change& change : changes) print(runtime::line_for(change));
+    if (review.arguments.on("json")) return print(stage::changes_as_json(changes).pretty());
+    for (const Change& change : changes) print(stage::line_for(change));
 }
 
 // Where the patch's paths start. Of several staged folders, only the one that the user is in can serve.
-std::string folder_of_patch(const Review& review, const runtime::Batch& batch) {
+std::string folder_of_patch(const Review& review, const stage::Batch& batch) {
     if (review.stages.size() == 1) return review.stages.front().source;
-    for (const runtime::Stage& stage : review.stages) {
+    for (const stage::Stage& stage : review.stages) {
         const auto is_its = [&](const Change& change) { return change.stage == &stage; };
         const auto held_back_is_its = [&](const auto& held) { return is_its(held.first); };
         if (is_within(absolute_path("."), stage.source) && std::ranges::all_of(batch.changes, is_its) &&
@@ -65,11 +65,10 @@ std::string folder_of_patch(const Review& review, const runtime::Batch& batch) {
 
 // Made whole before any is printed, since git would take the start of one that failed for all of it.
 void print_patch(const Review& review) {
-    const runtime::Batch batch = review.batch();
-    runtime::Patch patch = runtime::make_patch(batch, folder_of_patch(review, batch));
-    if (const auto changed = runtime::conflicts_in(batch); !changed.empty())
-        patch.make_git_refuse(
-            format("a conflict: {} changed since the run began", runtime::first_of(changed)));
+    const stage::Batch batch = review.batch();
+    stage::Patch patch = stage::make_patch(batch, folder_of_patch(review, batch));
+    if (const auto changed = stage::conflicts_in(batch); !changed.empty())
+        patch.make_git_refuse(format("a conflict: {} changed since the run began", stage::first_of(changed)));
     if (const auto doubt = review.doubt(); doubt && !batch.changes.empty()) patch.make_git_refuse(*doubt);
     for (const std::string& warning : patch.warnings) log::warning(warning);
     for (const std::string& piece : patch.pieces) print(piece);
@@ -80,13 +79,13 @@ void diff(const Review& review) {
     if (!json && ::isatty(STDOUT_FILENO) != 1) return print_patch(review);
     Json all = Json::array();
     for (const Change& change : review.chosen()) {
-        const std::string text = runtime::diff_for_review(change);
+        const std::string text = stage::diff_for_review(change);
         if (json) {
-            Json entry = runtime::changes_as_json({change}).items().front();
-            entry["diff"] = runtime::plain_json(text);
+            Json entry = stage::changes_as_json({change}).items().front();
+            entry["diff"] = stage::plain_json(text);
             all.push_back(std::move(entry));
         } else {
-            print(runtime::coloured_for_terminal(text));
+            print(stage::coloured_for_terminal(text));
         }
     }
     if (json) print(all.pretty());
@@ -94,23 +93,23 @@ void diff(const Review& review) {
 
 void apply(const Review& review) {
     const bool dry_run = review.arguments.on("dry-run");
-    if (!dry_run) runtime::recover(review.stages, Originals::discard);
-    const runtime::Batch batch = review.batch();
+    if (!dry_run) stage::recover(review.stages, Originals::discard);
+    const stage::Batch batch = review.batch();
     if (const auto doubt = review.doubt(); doubt && !batch.changes.empty())
         fail("nothing was applied: {}", *doubt);
-    runtime::refuse_conflicts(batch);
-    if (!dry_run) runtime::apply(batch);
-    for (const Change& change : batch.changes) print(runtime::line_for(change));
+    stage::refuse_conflicts(batch);
+    if (!dry_run) stage::apply(batch);
+    for (const Change& change : batch.changes) print(stage::line_for(change));
     for (const auto& [change, reason] : batch.held_back)
         log::warning(format("{} was left out: {}", change.name, reason));
 }
 
 void drop(const Review& review) {
-    runtime::recover(review.stages, Originals::keep);
-    review.paths.empty() ? review.run.remove_stages() : runtime::give_up(review.chosen());
+    stage::recover(review.stages, Originals::keep);
+    review.paths.empty() ? review.run.remove_stages() : stage::give_up(review.chosen());
 }
 
-void announce(const runtime::MeantRun& meant, bool with_earlier) {
+void announce(const stage::MeantRun& meant, bool with_earlier) {
     const Json document = meant.run.record();
     const Field record(document);
     const std::string line = format("the run {} ({}): {}", record["id"].as<std::string>(), meant.run.name(),
@@ -118,17 +117,17 @@ void announce(const runtime::MeantRun& meant, bool with_earlier) {
     write_all(STDERR_FILENO, format("runcell: {}\n", printable(line)));
     std::vector<std::string> earlier;
     for (const Run& run : meant.earlier) {
-        if (with_earlier && runtime::may_hold_work(run)) earlier.push_back(run.name());
+        if (with_earlier && stage::may_hold_work(run)) earlier.push_back(run.name());
     }
     if (!earlier.empty())
         write_all(STDERR_FILENO, format("runcell: earlier runs that also have changes: {}\n",
-                                        printable(runtime::first_of(earlier))));
+                                        printable(stage::first_of(earlier))));
 }
 
 // From the current folder if that is staged, and otherwise from the one that is.
-std::string resolve(const std::string& path, const std::vector<runtime::Stage>& stages) {
+std::string resolve(const std::string& path, const std::vector<stage::Stage>& stages) {
     std::string here = absolute_path(path);
-    const auto holds_it = [&](const runtime::Stage& stage) { return is_within(here, stage.source); };
+    const auto holds_it = [&](const stage::Stage& stage) { return is_within(here, stage.source); };
     return path.starts_with('/') || stages.empty() || std::ranges::any_of(stages, holds_it)
                ? here
                : join_path(stages.front().source, path);
@@ -144,16 +143,16 @@ int stage(const Invocation& call) {
     container::become_own_root();  // A workload can leave files that their owner may not read.
 
     std::vector<std::string> paths(call.arguments.operands().begin() + 1, call.arguments.operands().end());
-    const runtime::MeantRun meant = runtime::find_meant_run(call.settings.records, paths);
+    const stage::MeantRun meant = stage::find_meant_run(call.settings.records, paths);
     const Run& run = meant.run;
     if (!meant.is_plain) announce(meant, action == list);
     if (run.is_going_on()) fail("the run {} is still going on", run.name());
     const Fd lock = run.lock_stages(only_looks ? LOCK_SH : LOCK_EX);
     if (!lock) fail("the run {} has no stage: it made none, or that was dropped", run.name());
 
-    std::vector<runtime::Stage> stages;
+    std::vector<stage::Stage> stages;
     try {
-        stages = runtime::open_stages(run);
+        stages = stage::open_stages(run);
     } catch (const std::runtime_error&) {
         if (action != drop || !paths.empty()) throw;  // Its folder may be gone.
     }

@@ -1,3 +1,5 @@
+#include "try/try.h"
+
 #include <sched.h>
 #include <unistd.h>
 
@@ -7,14 +9,13 @@
 #include "cli/duration.h"
 #include "cli/launch_flags.h"
 #include "container/user_namespace.h"
-#include "executor/host/sealed_program.h"
-#include "runtime/stage/listing.h"
-#include "runtime/trial.h"
+#include "sandbox/sealed_program.h"
+#include "stage/listing.h"
 
 namespace runcell::cli {
 namespace {
 
-using runtime::TrialMount;
+using trying::TryMount;
 
 constexpr Flag flags[] = {
     {"name", "", "ID", "the id of the container and its record (default: a random one)"},
@@ -26,12 +27,12 @@ constexpr Flag flags[] = {
     {"deny", "", "DESTINATION", "keep it from one, whatever is allowed"},
     timeout_flag};
 
-TrialMount parse_mount(const std::string& text) {
-    constexpr Named<TrialMount::Access> modes[] = {{"ro", TrialMount::Access::read},
-                                                   {"rw", TrialMount::Access::write},
-                                                   {"staged", TrialMount::Access::staged}};
+TryMount parse_mount(const std::string& text) {
+    constexpr Named<TryMount::Access> modes[] = {{"ro", TryMount::Access::read},
+                                                 {"rw", TryMount::Access::write},
+                                                 {"staged", TryMount::Access::staged}};
     std::vector<std::string> parts = split(text, ':');
-    TrialMount mount;
+    TryMount mount;
     for (const auto& [name, access] : modes) {
         if (parts.size() < 2 || parts.back() != name) continue;
         mount.access = access;
@@ -45,25 +46,26 @@ TrialMount parse_mount(const std::string& text) {
     return mount;
 }
 
-runtime::Trial read_trial(const Arguments& arguments) {
-    runtime::Trial trial{.id = arguments.value("name", format("try-{:08x}", random_value<std::uint32_t>())),
-                         .command = arguments.operands(),
-                         .timeout = read_duration(arguments, "timeout")};
+trying::TryOptions read_options(const Arguments& arguments) {
+    trying::TryOptions options{
+        .id = arguments.value("name", format("try-{:08x}", random_value<std::uint32_t>())),
+        .command = arguments.operands(),
+        .timeout = read_duration(arguments, "timeout")};
     if (const std::string root = arguments.value("rootfs", "host"); root != "host")
-        trial.root = within("--rootfs", [&] { return real_path(root); });
-    for (const std::string& text : arguments.values("mount")) trial.mounts.push_back(parse_mount(text));
+        options.root = within("--rootfs", [&] { return real_path(root); });
+    for (const std::string& text : arguments.values("mount")) options.mounts.push_back(parse_mount(text));
     for (const std::string& variable : arguments.values("env")) {
         if (variable.empty() || variable.starts_with('=')) fail("--env: a variable needs a name");
         const char* value = std::getenv(variable.c_str());
         const bool has_value = variable.find('=') != std::string::npos;
         if (!has_value && value == nullptr) fail("--env: {} is not set here", variable);
-        trial.environment.push_back(has_value ? variable : format("{}={}", variable, value));
+        options.environment.push_back(has_value ? variable : format("{}={}", variable, value));
     }
-    return trial;
+    return options;
 }
 
 // The configuration file's rules hold as well.
-void add_rules(runtime::Settings& settings, const Arguments& arguments) {
+void add_rules(Settings& settings, const Arguments& arguments) {
     net::Policy& policy = settings.policy ? *settings.policy : settings.policy.emplace();
     for (const std::string& rule : arguments.values("allow"))
         policy.allow.push_back(within("--allow", [&] { return net::Rule::parse(rule); }));
@@ -79,7 +81,7 @@ std::string last_line(const Json& document) {
     if (record["outcome"]["kind"].as<std::string>() == "timeout") line += "timed out; ";
     if (parse_number<std::uint64_t>(record["resources"]["oomKills"].json().text()) > 0U)
         line += "a process was killed for lack of memory; ";
-    line += runtime::summarize(changes);
+    line += stage::summarize(changes);
     if (const Json* files = changes.find("files"); files == nullptr || !files->items().empty())
         line += " (see `runcell stage diff`)";
     if (const std::size_t refused = record["refused"].json().items().size())
@@ -103,12 +105,12 @@ void report(const std::string& line) try { write_all(STDERR_FILENO, line); } cat
 
 int try_it(const Invocation& call) {
     if (::geteuid() != 0) start_again_as_own_root(call.argv);
-    if (call.settings.executor == runtime::ExecutorKind::host) executor::run_from_sealed_program(call.argv);
-    runtime::Settings settings = call.settings;
+    if (call.settings.executor == ExecutorKind::host) sandbox::run_from_sealed_program(call.argv);
+    Settings settings = call.settings;
     add_rules(settings, call.arguments);
-    const runtime::Trial trial = read_trial(call.arguments);
+    const trying::TryOptions options = read_options(call.arguments);
     try {
-        const auto [status, record] = runtime::run_trial(settings, trial);
+        const auto [status, record] = trying::run_command(settings, options);
         report(last_line(record));
         return status;
     } catch (const std::runtime_error& error) {

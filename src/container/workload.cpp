@@ -14,12 +14,12 @@
 #include "base/signals.h"
 #include "base/socket.h"
 #include "container/command.h"
-#include "container/gate.h"
 #include "container/hooks.h"
 #include "container/identity.h"
 #include "container/mount_calls.h"
 #include "container/reaper.h"
 #include "container/scheduling.h"
+#include "container/start_barrier.h"
 #include "container/terminal.h"
 
 namespace runcell::container {

@@ -2,14 +2,15 @@
 #pragma once
 
 #include <functional>
+#include <memory>
 #include <string>
 #include <vector>
 
 #include "base/process.h"
 #include "container/cgroup/cgroup.h"
 #include "container/seccomp_filter.h"
-#include "fs/layers.h"
-#include "net/policy.h"
+#include "fs/stage/layers.h"
+#include "net/policy/policy.h"
 #include "oci/spec.h"
 
 namespace runcell::executor {
@@ -74,25 +75,21 @@ struct Restoration {
     MemoryMode memory = MemoryMode::file;
 };
 
-// A child of the runtime, waiting at the gate of container/gate.h.
+// A child of the runtime, waiting at the start barrier.
 struct Pending {
     Child child;
-    Fd terminal;  // The master, if it asked for one.
+    Fd terminal;                     // The master, if it asked for one.
+    std::optional<Process> monitor;  // If it has a VM of its own.
 };
 
+// Acts on a container that exists.
 class Executor {
 public:
     virtual ~Executor() = default;
 
-    // Refuses what it cannot honour, before anything exists. Returns the limits of the cgroup on the host.
-    virtual oci::Resources admit(const oci::Spec& spec, const std::string& state_root) = 0;
-
-    // Before `admit`: makes `create` resume a checkpoint. Returns the since_ns of its stages.
-    virtual std::int64_t admit_checkpoint(const oci::Spec& spec, const Restoration& plan) = 0;
     virtual void checkpoint(const Subject& subject,
                             const Checkpointing& plan) = 0;  // A failure leaves it as it was.
 
-    virtual Pending create(const Subject& subject, const Launch& launch, const Creation& creation) = 0;
     virtual Pending exec(const Subject& subject, const Process& first, const Launch& launch,
                          const Json& process) = 0;
 
@@ -100,7 +97,7 @@ public:
 
     // Whether the container's process writes the exit file itself, unless SIGKILL ends it.
     virtual bool records_own_exit() const = 0;
-    virtual std::string explain_loss(const Subject& subject) = 0;  // Why an ExitRecord says `lost`.
+    virtual std::string explain_loss(const Subject& subject) = 0;  // Why an ExitStatus says `lost`.
 
     virtual void kill(const Subject& subject, const Process& first, int signal, bool all) = 0;
     virtual void pause(
@@ -114,6 +111,22 @@ public:
 
     // What the executor needs to be given again when the container is next opened.
     virtual Json to_json() const = 0;
+};
+
+// Makes one container.
+class Launcher {
+public:
+    virtual ~Launcher() = default;
+
+    // Refuses what it cannot honour, before anything exists. Returns the limits of the cgroup on the host.
+    virtual oci::Resources admit(const oci::Spec& spec, const std::string& state_root) = 0;
+
+    // Before `admit`: makes `create` resume a checkpoint. Returns the since_ns of its stages.
+    virtual std::int64_t admit_checkpoint(const oci::Spec& spec, const Restoration& plan) = 0;
+
+    // These two come after `admit`.
+    virtual std::unique_ptr<Executor> make_executor() const = 0;
+    virtual Pending create(const Subject& subject, const Launch& launch, const Creation& creation) = 0;
 };
 
 }  // namespace runcell::executor

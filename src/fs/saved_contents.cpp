@@ -7,7 +7,7 @@
 #include <algorithm>
 
 #include "base/file.h"
-#include "fs/node_table.h"
+#include "fs/status.h"
 
 namespace runcell::fs {
 namespace {

@@ -36,10 +36,10 @@ struct Stream {
 
 // The mounts whose source is a Unix socket. protocol/network.h says how they are reached.
 struct BoundSockets {
-    std::uint64_t line = 0;  // Its ticket.
+    std::uint64_t channel = 0;  // Its ticket.
     std::vector<std::string> destinations;
 
-    void persist(Archive& archive) { archive(line, destinations); }
+    void persist(Archive& archive) { archive(channel, destinations); }
 };
 
 // The inodes of a container's namespaces on the host. Those that share one there share one in the guest.

@@ -1,8 +1,9 @@
 // What the guest's init says to the host's relays and to the process that keeps its network.
 //
-// The host opens every connection, to the switchboard's port, and starts it with a Greeting. A "line"
-// then carries messages; any other connection carries one relayed stream. A guest that wants a stream to
-// the host asks on a line, naming a ticket, and the host connects with that ticket or refuses it.
+// The host opens every connection, to the stream router's port, and starts it with a StreamHeader. A
+// "channel" then carries messages; any other connection carries one relayed stream. A guest that wants a
+// stream to the host asks on a channel, naming a ticket, and the host connects with that ticket or refuses
+// it.
 #pragma once
 
 #include <array>
@@ -17,8 +18,9 @@
 
 namespace runcell::protocol {
 
-inline constexpr std::uint32_t call_port = 2;  // The guest connects here to have the network's line opened.
-inline constexpr std::uint32_t switchboard_port = 1025;
+inline constexpr std::uint32_t call_port =
+    2;  // The guest connects here to have the network's channel opened.
+inline constexpr std::uint32_t router_port = 1025;
 
 inline constexpr std::uint16_t dns_port = 53;
 
@@ -40,19 +42,19 @@ struct Endpoint {
 
 using Ticket = std::uint64_t;
 
-struct Greeting {
-    enum class Kind : std::uint32_t { network_line, socket_line, outbound, inbound };
+struct StreamHeader {
+    enum class Kind : std::uint32_t { network_channel, socket_channel, outbound, inbound };
 
-    Kind kind = Kind::network_line;
+    Kind kind = Kind::network_channel;
     Endpoint target;    // Of an inbound stream.
-    Ticket ticket = 0;  // Of an outbound stream or a socket line.
+    Ticket ticket = 0;  // Of an outbound stream or a socket channel.
 };
 
 struct Refused {
     Ticket ticket = 0;
 };
 
-// All that the guest says on a socket line. The host says only Refused.
+// All that the guest says on a socket channel. The host says only Refused.
 struct DialSocket {
     Ticket ticket = 0;
     std::uint32_t index = 0;         // Among CreateContainer's sockets.

@@ -28,11 +28,11 @@ using oci::Status;
 constexpr int killed = 128 + SIGKILL;
 constexpr const char* deadline_file = "timed-out";
 
-std::unique_ptr<executor::Executor> recorded_executor(const Settings& settings, const Record& record) {
-    const Field recorded(record.executor, "executor");
+std::unique_ptr<executor::Executor> recorded_executor(const Settings& settings, const StoredState& stored) {
+    const Field recorded(stored.executor, "executor");
     if (recorded["name"].one_of(executors, "executor") == ExecutorKind::host)
         return executor::make_host_executor();
-    return executor::make_vm_executor(settings.vm, recorded);
+    return executor::vm::make_vm_executor(settings.vm, executor::vm::VmState::from_json(recorded));
 }
 
 // The specification asks for a warning here, and for the rest to go on.
@@ -50,25 +50,25 @@ void run_poststop_hooks(const std::vector<oci::Hook>& hooks, const oci::State& s
 
 Container::Container(const Settings& settings, const std::string& id)
     : folder_(StateFolder::open(settings.root, id)),
-      record_(folder_.read_record()),
-      same_boot_(record_.boot_id == current_boot_id()),
-      executor_(recorded_executor(settings, record_)) {
+      stored_(folder_.read_state()),
+      same_boot_(stored_.boot_id == current_boot_id()),
+      executor_(recorded_executor(settings, stored_)) {
     // After a reboot a cgroup of the same name is somebody else's.
     if (same_boot_)
-        cgroup_ = container::Cgroup::from_json(Field(record_.cgroup, "cgroup"), cgroup::systemd_driver());
+        cgroup_ = container::Cgroup::from_json(Field(stored_.cgroup, "cgroup"), cgroup::systemd_driver());
 }
 
-Container::Container(StateFolder folder, Record record, container::Cgroup cgroup,
+Container::Container(StateFolder folder, StoredState stored, container::Cgroup cgroup,
                      std::unique_ptr<executor::Executor> executor)
     : folder_(std::move(folder)),
-      record_(std::move(record)),
+      stored_(std::move(stored)),
       same_boot_(true),
       cgroup_(std::move(cgroup)),
       executor_(std::move(executor)) {}
 
 oci::Spec Container::read_spec() const {
     const Json config = folder_.read_config();
-    return config.type() == Json::Type::null ? oci::Spec{} : oci::parse_spec(config, record_.bundle);
+    return config.type() == Json::Type::null ? oci::Spec{} : oci::parse_spec(config, stored_.bundle);
 }
 
 std::optional<Process> Container::live(const std::optional<ProcessMark>& mark) const {
@@ -78,17 +78,17 @@ std::optional<Process> Container::live(const std::optional<ProcessMark>& mark) c
 }
 
 std::optional<Process> Container::live_process() const {
-    return live(record_.process);
+    return live(stored_.process);
 }
 
 Process Container::running_process() const {
     std::optional<Process> process = live_process();
-    if (!process || record_.creator) fail("container not running");
+    if (!process || stored_.creator) fail("container not running");
     return std::move(*process);
 }
 
 Status Container::status() const {
-    if (record_.creator) return live(record_.creator) ? Status::creating : Status::stopped;
+    if (stored_.creator) return live(stored_.creator) ? Status::creating : Status::stopped;
     if (!live_process()) return Status::stopped;
     if (cgroup_.frozen()) return Status::paused;
     return exists(StateFolder::start_socket, folder_.fd().get()) ? Status::created : Status::running;
@@ -96,29 +96,29 @@ Status Container::status() const {
 
 oci::State Container::state() const {
     const Status now = status();
-    const pid_t pid = now != Status::stopped && record_.process ? record_.process->pid : 0;
-    return {record_.id, now, pid, record_.bundle, record_.annotations};
+    const pid_t pid = now != Status::stopped && stored_.process ? stored_.process->pid : 0;
+    return {stored_.id, now, pid, stored_.bundle, stored_.annotations};
 }
 
 Json Container::describe() const {
     Json description = state().to_json();
     const uid_t owner = status_of(folder_.fd()).st_uid;
     const passwd* user = ::getpwuid(owner);
-    description["rootfs"] = record_.rootfs;
-    description["created"] = record_.created;
+    description["rootfs"] = stored_.rootfs;
+    description["created"] = stored_.created;
     description["owner"] = user != nullptr ? std::string(user->pw_name) : format("#{}", owner);
-    description["executor"] = record_.executor;
+    description["executor"] = stored_.executor;
     return description;
 }
 
 // Whoever held the lock before may have finished creating the container, or deleted it.
 StateFolder::Lock Container::lock() {
     StateFolder::Lock lock = folder_.lock();
-    const Record current = folder_.read_record();
-    if (record_.creator && same_boot_) {
+    const StoredState current = folder_.read_state();
+    if (stored_.creator && same_boot_) {
         cgroup_ = container::Cgroup::from_json(Field(current.cgroup, "cgroup"), cgroup::systemd_driver());
     }
-    record_ = current;
+    stored_ = current;
     return lock;
 }
 
@@ -131,11 +131,11 @@ void Container::start() {
         fail("cannot start a container in the {} state", oci::name_of(current.status));
 
     const oci::Spec spec = read_spec();
-    Channel gate(connect_at(folder_.fd(), StateFolder::start_socket));
+    Channel waiting(connect_at(folder_.fd(), StateFolder::start_socket));
     // If this command dies from here on, the process sees the connection close, and ends.
     check(::unlinkat(folder_.fd().get(), StateFolder::start_socket, 0), "remove", StateFolder::start_socket);
     held.reset();
-    open_gate(gate, current, current.pid, spec.seccomp_listener);
+    release_process(waiting, current, current.pid, spec.seccomp_listener);
     phases::end("start");
     current.status = Status::running;
     try {
@@ -163,7 +163,7 @@ void Container::pause() {
     if (now != Status::running && now != Status::created) fail("container not running");
     executor_->pause(subject());
     // It may have ended meanwhile, and whatever was about to follow it must not stay frozen.
-    if (std::ranges::count(cgroup_.pids(), record_.process.value().pid) == 0) {
+    if (std::ranges::count(cgroup_.pids(), stored_.process.value().pid) == 0) {
         cgroup_.thaw();
         fail("container not running");
     }
@@ -190,7 +190,7 @@ void Container::checkpoint(const std::string& image_folder, bool leave_running) 
         if (const Status now = status(); (now != Status::running && now != Status::paused) ||
                                          exists(StateFolder::start_socket, folder_.fd().get()))
             fail("container not running: only one that has been started can be checkpointed");
-        executor_->checkpoint(subject(), {read_spec(), record_.stages, image_folder, leave_running});
+        executor_->checkpoint(subject(), {read_spec(), stored_.stages, image_folder, leave_running});
     }
     if (leave_running) return;
     // Its output is drained meanwhile, and no clone will repeat that.
@@ -214,20 +214,20 @@ std::string Container::process_table(const std::vector<std::string>& ps_options)
 }
 
 int Container::wait() {
-    if (record_.creator) lock();
-    if (record_.creator) fail("container was never created");
-    const std::optional<executor::ExitRecord> exit = await_exit();
+    if (stored_.creator) lock();
+    if (stored_.creator) fail("container was never created");
+    const std::optional<executor::ExitStatus> exit = await_exit();
     if (!exit) fail("container has stopped, but its exit status went only to the process that reaped it");
     report_loss(*exit);
     return status_after_deadline(exit->status);
 }
 
-std::optional<executor::ExitRecord> Container::await_exit() {
+std::optional<executor::ExitStatus> Container::await_exit() {
     // Opened first, so that the status is still there if the container is deleted the moment it stops.
     const Fd exit_file = executor::open_exit_file(folder_.fd());
     if (const std::optional<Process> process = live_process()) process->wait_for_exit();
-    const std::optional<executor::ExitRecord> exit = executor::await_exit_record(exit_file);
-    return exit || !executor_->records_own_exit() ? exit : executor::ExitRecord{killed};
+    const std::optional<executor::ExitStatus> exit = executor::await_exit_status(exit_file);
+    return exit || !executor_->records_own_exit() ? exit : executor::ExitStatus{killed};
 }
 
 void Container::note_deadline() const {
@@ -241,19 +241,19 @@ int Container::status_after_deadline(int status) const {
     return status == killed && exists(deadline_file, folder_.fd().get()) ? timed_out : status;
 }
 
-void Container::report_loss(const executor::ExitRecord& exit) {
-    if (exit.lost) log::error(format("container {}: {}", record_.id, executor_->explain_loss(subject())));
+void Container::report_loss(const executor::ExitStatus& exit) {
+    if (exit.lost) log::error(format("container {}: {}", stored_.id, executor_->explain_loss(subject())));
 }
 
 void Container::destroy(bool force) {
     // A create that hangs, in a hook say, holds the lock.
-    if (const std::optional<Process> creator = force ? live(record_.creator) : std::nullopt) {
-        if (folder_.read_record().creator) creator->signal(SIGKILL);
+    if (const std::optional<Process> creator = force ? live(stored_.creator) : std::nullopt) {
+        if (folder_.read_state().creator) creator->signal(SIGKILL);
     }
     const StateFolder::Lock held = lock();
     const Status now = status();
     if (!force && now != Status::stopped && now != Status::created) {
-        fail("cannot delete container {} that is not stopped: {}; kill it first, or pass --force", record_.id,
+        fail("cannot delete container {} that is not stopped: {}; kill it first, or pass --force", stored_.id,
              oci::name_of(now));
     }
     // Through the executor, so that a guest can write back what it has mapped.
@@ -270,7 +270,7 @@ void Container::destroy(bool force) {
 
 // It reads the cgroup and the state folder as soon as the container has stopped.
 void Container::await_supervisor() const {
-    const std::optional<Process> supervisor = live(record_.supervisor);
+    const std::optional<Process> supervisor = live(stored_.supervisor);
     if (!supervisor || supervisor->pid() == ::getpid()) return;
     if (const std::optional<Process> first = live_process()) first->signal(SIGKILL);
     if (cgroup_.frozen()) cgroup_.thaw();
@@ -279,8 +279,8 @@ void Container::await_supervisor() const {
 
 void Container::end_processes() const {
     std::vector<Process> ending;
-    std::vector<std::optional<ProcessMark>> marks(record_.helpers.begin(), record_.helpers.end());
-    marks.push_back(record_.process);
+    std::vector<std::optional<ProcessMark>> marks(stored_.helpers.begin(), stored_.helpers.end());
+    marks.push_back(stored_.process);
     for (const std::optional<ProcessMark>& mark : marks) {
         if (std::optional<Process> process = live(mark)) ending.push_back(std::move(*process));
     }
@@ -298,14 +298,14 @@ void Container::remove() {
     folder_.remove();
     phases::end("delete");
     run_poststop_hooks(spec.hooks.poststop,
-                       {record_.id, Status::stopped, 0, record_.bundle, record_.annotations});
+                       {stored_.id, Status::stopped, 0, stored_.bundle, stored_.annotations});
 }
 
 void remove_debris(const Settings& settings, const std::string& id) {
     try {
         const StateFolder folder = StateFolder::open(settings.root, id);
         const StateFolder::Lock held = folder.lock();
-        if (!folder.has_record()) folder.remove();
+        if (!folder.has_state()) folder.remove();
     } catch (const NoSuchContainer&) {
         // Nothing was left.
     }

@@ -5,11 +5,11 @@
 #include <string>
 
 #include "executor/executor.h"
-#include "executor/exit_record.h"
+#include "executor/exit_status.h"
 #include "oci/state.h"
-#include "runtime/record.h"
-#include "runtime/settings.h"
 #include "runtime/state_folder.h"
+#include "runtime/stored_state.h"
+#include "settings/settings.h"
 
 namespace runcell::runtime {
 
@@ -17,13 +17,13 @@ namespace runcell::runtime {
 class Container {
 public:
     Container(const Settings& settings, const std::string& id);
-    Container(StateFolder folder, Record record, container::Cgroup cgroup,
+    Container(StateFolder folder, StoredState stored, container::Cgroup cgroup,
               std::unique_ptr<executor::Executor> executor);
 
-    const Record& record() const { return record_; }
+    const StoredState& stored() const { return stored_; }
     const StateFolder& folder() const { return folder_; }
     executor::Executor& executor() const { return *executor_; }
-    executor::Subject subject() { return {record_.id, folder_.fd(), cgroup_, record_.annotations}; }
+    executor::Subject subject() { return {stored_.id, folder_.fd(), cgroup_, stored_.annotations}; }
     oci::Spec read_spec() const;
 
     // Asked of the kernel each time, and so right after any crash.
@@ -45,7 +45,7 @@ public:
     Json stats() { return executor_->stats(subject()); }
     std::uint64_t oom_kills() { return executor_->oom_kills(subject()); }
     int wait();
-    std::optional<executor::ExitRecord> await_exit();  // Nothing if only its reaper learnt the status.
+    std::optional<executor::ExitStatus> await_exit();  // Nothing if only its reaper learnt the status.
 
     // A container that is killed after this has the status that timeout(1) gives.
     void note_deadline() const;
@@ -54,7 +54,7 @@ public:
     void destroy(bool force);
 
     // For one who knows the status already. Logs why the VM ended, if it ended under the workload.
-    void report_loss(const executor::ExitRecord& exit);
+    void report_loss(const executor::ExitStatus& exit);
 
 private:
     std::optional<Process> live(const std::optional<ProcessMark>& mark) const;
@@ -66,7 +66,7 @@ private:
     friend class Creator;
 
     StateFolder folder_;
-    Record record_;
+    StoredState stored_;
     bool same_boot_;
     container::Cgroup cgroup_;
     std::unique_ptr<executor::Executor> executor_;

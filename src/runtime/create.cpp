@@ -17,14 +17,14 @@
 #include "container/hooks.h"
 #include "container/user_namespace.h"
 #include "executor/host/host_executor.h"
-#include "executor/vm/vm_executor.h"
+#include "executor/vm/launch/launcher.h"
+#include "records/receipt.h"
 #include "runtime/container.h"
+#include "runtime/exit_recorder.h"
 #include "runtime/foreground.h"
-#include "runtime/keeper.h"
 #include "runtime/preflight.h"
-#include "runtime/receipt.h"
-#include "runtime/stage/making.h"
 #include "runtime/supervisor.h"
+#include "stage/making.h"
 
 namespace runcell::runtime {
 
@@ -45,19 +45,19 @@ public:
             config_["process"]["env"].push_back(variable);
         }
         check_spec(spec_);
-        check_staged_mounts(spec_);
+        stage::check_staged_mounts(spec_);
         strip_root_from_destinations(spec_, config_);
         options.handover.check(spec_.process.terminal);
-        executor_ = settings.executor == ExecutorKind::host
-                        ? executor::make_host_executor()
-                        : executor::make_vm_executor(settings.vm, Field(Json()));
-        if (options.restoration) stages_.since_ns = executor_->admit_checkpoint(spec_, *options.restoration);
-        resources_ = executor_->admit(spec_, settings.root);
+        launcher_ = settings.executor == ExecutorKind::host ? executor::make_host_launcher()
+                                                            : executor::vm::make_vm_launcher(settings.vm);
+        if (options.restoration) stages_.since_ns = launcher_->admit_checkpoint(spec_, *options.restoration);
+        resources_ = launcher_->admit(spec_, settings.root);
+        executor_ = launcher_->make_executor();
         seccomp_ = seccomp_filter_for(spec_, settings);
         phases::end("config");
     }
 
-    bool needs_keeper() const { return !executor_->records_own_exit(); }
+    bool needs_exit_recorder() const { return !executor_->records_own_exit(); }
 
     // `before_commit` runs when the process is ready, and can still fail the whole creation.
     Container& create(const std::function<void()>& before_commit) {
@@ -90,16 +90,17 @@ public:
 
 private:
     Container& container() { return *container_; }
-    void save() { container().folder().write_record(container().record()); }
+    void save() { container().folder().write_state(container().stored()); }
 
     void begin_run() {
         const bool staged = std::ranges::any_of(spec_.mounts, &oci::Mount::staged);
         if (staged || settings_.records_every_run) {
             const auto now = wall_time();
-            Json record = opening_record(settings_, {options_.id, spec_, bundle_, options_.timeout}, now);
+            Json record =
+                records::opening_record(settings_, {options_.id, spec_, bundle_, options_.timeout}, now);
             if (staged && options_.restoration) record["stagedSinceNs"] = stages_.since_ns;
             run_ = within("record the run",
-                          [&] { return Run::begin(settings_.records, options_.id, now, record); });
+                          [&] { return records::Run::begin(settings_.records, options_.id, now, record); });
             options_.on_record(run_->name());
             if (staged)
                 stages_ = {join_path(settings_.records, run_->stage_folder_name()),
@@ -112,9 +113,10 @@ private:
     }
 
     void commit() {
-        const Json isolation = run_ ? isolation_observed(process(), helpers_) : Json();
+        const Json isolation =
+            run_ ? records::isolation_observed(pending_, container().executor().shares_kernel()) : Json();
         if (supervisor_) within("record the run", [&] { supervisor_->await_durable_record(); });
-        container().record_.creator.reset();
+        container().stored_.creator.reset();
         save();
         options_.handover.announce(process());
         pending_.child.channel.send(Done{});
@@ -129,20 +131,20 @@ private:
                 container::Cgroup::locate({options_.id, spec_.cgroups_path, settings_.systemd_cgroup,
                                            settings_.rootless.value_or(container::is_rootless())},
                                           cgroup::systemd_driver());
-            Record record{.id = options_.id,
-                          .bundle = bundle_,
-                          .rootfs = spec_.root,
-                          .created = format_time(wall_time()),
-                          .annotations = spec_.annotations,
-                          .new_keyring = options_.new_keyring,
-                          .executor = executor_->to_json(),
-                          .cgroup = cgroup.to_json(),
-                          .stages = stages_,
-                          .boot_id = current_boot_id(),
-                          .creator = ProcessMark::of(::getpid())};
-            if (supervisor_) record.supervisor = ProcessMark::of(supervisor_->process().pid());
-            folder.write_record(record);  // Before anything exists that `delete` would have to find.
-            container_ = std::make_unique<Container>(std::move(folder), std::move(record), std::move(cgroup),
+            StoredState stored{.id = options_.id,
+                               .bundle = bundle_,
+                               .rootfs = spec_.root,
+                               .created = format_time(wall_time()),
+                               .annotations = spec_.annotations,
+                               .new_keyring = options_.new_keyring,
+                               .executor = executor_->to_json(),
+                               .cgroup = cgroup.to_json(),
+                               .stages = stages_,
+                               .boot_id = current_boot_id(),
+                               .creator = ProcessMark::of(::getpid())};
+            if (supervisor_) stored.supervisor = ProcessMark::of(supervisor_->process().pid());
+            folder.write_state(stored);  // Before anything exists that `delete` would have to find.
+            container_ = std::make_unique<Container>(std::move(folder), std::move(stored), std::move(cgroup),
                                                      std::move(executor_));
         } catch (...) {
             folder.remove();
@@ -152,15 +154,15 @@ private:
     }
 
     void launch() {
-        Record& record = container().record_;
+        StoredState& stored = container().stored_;
         const executor::Subject subject = container().subject();
         container().folder().write_config(config_);
         phases::end("state");
         subject.cgroup.create(resources_);
-        record.cgroup = subject.cgroup.to_json();
+        stored.cgroup = subject.cgroup.to_json();
         phases::end("cgroup");
         std::vector<executor::Stage> stages =
-            run_ ? make_stages(settings_, *run_, spec_) : std::vector<executor::Stage>();
+            run_ ? stage::make_stages(settings_, *run_, spec_) : std::vector<executor::Stage>();
         if (options_.root_stages) std::ranges::move(options_.root_stages(), std::back_inserter(stages));
         if (!stages.empty()) phases::end("stages");
 
@@ -179,26 +181,25 @@ private:
                                           .on_first_process =
                                               [&](const Process& first) {
                                                   first_ = first.share();
-                                                  record.process = ProcessMark::of(first.pid());
+                                                  stored.process = ProcessMark::of(first.pid());
                                               },
                                           .on_helper =
                                               [&](const Process& helper) {
                                                   helpers_.push_back(helper.share());
-                                                  record.helpers.push_back(ProcessMark::of(helper.pid()));
+                                                  stored.helpers.push_back(ProcessMark::of(helper.pid()));
                                               },
                                           .on_mounted = [&] { return run_runtime_hooks(); }};
         const int descriptors = 3 + options_.handover.preserved_descriptors;
-        pending_ = container().executor().create(
-            subject, {spec_, seccomp_, options_.new_keyring, descriptors}, creation);
+        pending_ = launcher_->create(subject, {spec_, seccomp_, options_.new_keyring, descriptors}, creation);
         phases::end("set-up");
     }
 
     std::string run_runtime_hooks() {
         phases::end("mounts");
         container().cgroup_.settle();
-        const Record& record = container().record();
+        const StoredState& stored = container().stored();
         std::string state =
-            oci::State{record.id, oci::Status::creating, first_.pid(), bundle_, record.annotations}
+            oci::State{stored.id, oci::Status::creating, first_.pid(), bundle_, stored.annotations}
                 .to_json()
                 .dump();
         const oci::Hooks& hooks = spec_.hooks;
@@ -226,10 +227,11 @@ private:
     oci::Spec spec_;
     oci::Resources resources_;
     container::SeccompFilter seccomp_;
-    std::unique_ptr<executor::Executor> executor_;
+    std::unique_ptr<executor::Launcher> launcher_;
+    std::unique_ptr<executor::Executor> executor_;  // Until the container has it.
 
     std::unique_ptr<Container> container_;
-    std::optional<Run> run_;
+    std::optional<records::Run> run_;
     executor::StageStore stages_;
     std::optional<Supervisor> supervisor_;
     Fd exit_file_;
@@ -255,12 +257,12 @@ void create_detached(const Settings& settings, const CreateOptions& options, boo
     Creator creator(settings, options);
     const auto create = [&](bool with_watcher) {
         Container& container = creator.create([&] {
-            if (with_watcher) spawn_watcher(creator.process(), creator.exit_file());
+            if (with_watcher) spawn_exit_recorder(creator.process(), creator.exit_file());
         });
         if (start) start_or_destroy(creator, container);
     };
-    if (!creator.needs_keeper() || kernel_keeps_exit_status() || caller_adopts_orphans())
-        return create(creator.needs_keeper());
+    if (!creator.needs_exit_recorder() || kernel_keeps_exit_status() || caller_adopts_orphans())
+        return create(creator.needs_exit_recorder());
 
     Child parent = spawn({}, [&](Channel& caller) {
         // Until the container exists, killing the command must stop the work.
@@ -285,7 +287,7 @@ int run_container(const Settings& settings, const CreateOptions& options, bool k
         return 0;
     }
     Creator creator(settings, options);
-    const bool records_exit = creator.needs_keeper();
+    const bool records_exit = creator.needs_exit_recorder();
     std::optional<Foreground> foreground;
     Container& container =
         creator.create([&] { foreground.emplace(creator.take_terminal(), options.ends_with_command); });
@@ -296,8 +298,8 @@ int run_container(const Settings& settings, const CreateOptions& options, bool k
     int status = foreground.value().attend(creator.process());
     phases::end("workload");
     foreground.reset();
-    if (records_exit) executor::write_exit_record(creator.exit_file(), {status});
-    if (const auto exit = executor::await_exit_record(exit_file)) container.report_loss(*exit);
+    if (records_exit) executor::write_exit_status(creator.exit_file(), {status});
+    if (const auto exit = executor::await_exit_status(exit_file)) container.report_loss(*exit);
     status = container.status_after_deadline(status);
     if (keep) return status;
     try {

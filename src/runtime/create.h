@@ -3,9 +3,9 @@
 #include <string>
 
 #include "executor/executor.h"
-#include "fs/layers.h"
+#include "fs/stage/layers.h"
 #include "runtime/handover.h"
-#include "runtime/settings.h"
+#include "settings/settings.h"
 
 namespace runcell::runtime {
 

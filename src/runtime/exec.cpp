@@ -26,7 +26,7 @@ int exec_process(const Settings& settings, Container& container, ExecOptions opt
         fail("cannot exec in a paused container (use --ignore-paused to override)");
     }
     const Json config = container.folder().read_config();
-    const oci::Spec spec = oci::parse_spec(config, container.record().bundle);
+    const oci::Spec spec = oci::parse_spec(config, container.stored().bundle);
     inherit_defaults(options.process, config);
     const oci::Process process = oci::parse_process(Field(options.process, "process"));
     check_process(process, spec.namespaces.id_mappings);
@@ -34,7 +34,7 @@ int exec_process(const Settings& settings, Container& container, ExecOptions opt
     handover.check(process.terminal);
 
     const container::SeccompFilter seccomp = seccomp_filter_for(spec, settings);
-    const executor::Launch launch{spec, seccomp, container.record().new_keyring,
+    const executor::Launch launch{spec, seccomp, container.stored().new_keyring,
                                   3 + handover.preserved_descriptors, options.cgroups};
     phases::end("config");
     executor::Pending pending =
@@ -47,7 +47,7 @@ int exec_process(const Settings& settings, Container& container, ExecOptions opt
         if (!handover.detach) foreground.emplace(std::move(pending.terminal));
         handover.announce(child.process);
         child.channel.send(Done{});
-        open_gate(child.channel, state, child.process.pid(), spec.seccomp_listener);
+        release_process(child.channel, state, child.process.pid(), spec.seccomp_listener);
         phases::end("start");
         if (!foreground) return 0;
         const int status = foreground->attend(child.process);

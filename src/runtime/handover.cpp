@@ -5,7 +5,7 @@
 #include "base/file.h"
 #include "base/path.h"
 #include "base/socket.h"
-#include "container/gate.h"
+#include "container/start_barrier.h"
 #include "oci/spec.h"
 
 namespace runcell::runtime {
@@ -52,18 +52,19 @@ void Handover::announce(const Process& process) const {
     });
 }
 
-void open_gate(Channel& gate, const oci::State& state, pid_t pid, const oci::SeccompListener& listener) {
-    gate.send(container::Start{state.to_json().dump()});
-    while (gate.receive_unless_closed<container::SeccompListener>()) {
+void release_process(Channel& waiting, const oci::State& state, pid_t pid,
+                     const oci::SeccompListener& listener) {
+    waiting.send(container::Start{state.to_json().dump()});
+    while (waiting.receive_unless_closed<container::SeccompListener>()) {
         const Json message = Json::object({{"ociVersion", oci::spec_version},
                                            {"fds", Json::array({"seccompFd"})},
                                            {"pid", pid},
                                            {"metadata", listener.metadata},
                                            {"state", state.to_json()}});
-        const Fd notifications = gate.take_fd();
+        const Fd notifications = waiting.take_fd();
         within("linux.seccomp.listenerPath: failed to connect with seccomp agent",
                [&] { send_all(connect_to(listener.path), message.dump(), {notifications.get()}); });
-        gate.send(Done{});
+        waiting.send(Done{});
     }
 }
 

@@ -1,4 +1,4 @@
-// What the runtime passes to its caller, and to a process at the gate, as the process begins.
+// What the runtime passes to its caller, and to a process at the start barrier, as the process begins.
 #pragma once
 
 #include <string>
@@ -26,6 +26,7 @@ struct Handover {
 };
 
 // Lets the process `pid` run its command, and returns once it does.
-void open_gate(Channel& gate, const oci::State& state, pid_t pid, const oci::SeccompListener& listener);
+void release_process(Channel& waiting, const oci::State& state, pid_t pid,
+                     const oci::SeccompListener& listener);
 
 }  // namespace runcell::runtime

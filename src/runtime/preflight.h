@@ -3,7 +3,7 @@
 
 #include "container/seccomp_filter.h"
 #include "oci/spec.h"
-#include "runtime/settings.h"
+#include "settings/settings.h"
 
 namespace runcell::runtime {
 

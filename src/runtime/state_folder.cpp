@@ -41,7 +41,7 @@ void StateFolder::check_id(const std::string& id) {
 std::pair<StateFolder, StateFolder::Lock> StateFolder::claim(const std::string& root, const std::string& id) {
     const std::string path = folder_path(root, id);
     const auto refuse_if_used = [](const StateFolder& folder) {
-        if (folder.has_record())
+        if (folder.has_state())
             fail("container with given ID already exists: delete it, or choose another id");
     };
     for (;;) {
@@ -81,19 +81,19 @@ std::vector<std::string> StateFolder::list(const std::string& root) {
     return ids;
 }
 
-bool StateFolder::has_record() const {
+bool StateFolder::has_state() const {
     return exists(record_file, folder_.get());
 }
 
-Record StateFolder::read_record() const {
+StoredState StateFolder::read_state() const {
     const Fd file = open_if_exists(record_file, O_RDONLY, folder_.get());
     if (!file) throw NoSuchContainer();
     return within(format("{}/{}", path_, record_file),
-                  [&] { return Record::from_json(Json::parse(read_to_end(file.get()))); });
+                  [&] { return StoredState::from_json(Json::parse(read_to_end(file.get()))); });
 }
 
-void StateFolder::write_record(const Record& record) const {
-    replace_file(record_file, record.to_json().dump(), folder_);
+void StateFolder::write_state(const StoredState& stored) const {
+    replace_file(record_file, stored.to_json().dump(), folder_);
 }
 
 Json StateFolder::read_config() const {
@@ -118,7 +118,7 @@ void StateFolder::remove_files() const {
 
 void StateFolder::remove() const {
     if (removed()) return;
-    if (has_record()) {
+    if (has_state()) {
         remove_files();
         check(::unlinkat(folder_.get(), record_file, 0), "remove", record_file);
     }

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "base/fd.h"
-#include "runtime/record.h"
+#include "runtime/stored_state.h"
 
 namespace runcell::runtime {
 
@@ -42,9 +42,9 @@ public:
     const Fd& fd() const { return folder_; }
     Lock lock() const { return Lock(folder_); }
 
-    bool has_record() const;
-    Record read_record() const;
-    void write_record(const Record& record) const;
+    bool has_state() const;
+    StoredState read_state() const;
+    void write_state(const StoredState& stored) const;
     Json read_config() const;
     void write_config(const Json& config) const;
 

@@ -6,6 +6,8 @@
 
 #include "base/background.h"
 #include "base/clock.h"
+#include "runtime/container.h"
+#include "stage/listing.h"
 
 namespace runcell::runtime {
 namespace {
@@ -37,13 +39,15 @@ End await_end(Container& container, const Supervision& plan, const Process& comm
 
 // Says whether the command was there to the end.
 bool attend(const Supervision& plan, Channel& creator, const Process& command, Json& record) try {
-    const std::optional<Readiness> ready = creator.receive_unless_closed<Readiness>();
+    const std::optional<records::Readiness> ready = creator.receive_unless_closed<records::Readiness>();
     if (!ready) return false;
     Container container(plan.settings, plan.id);
     const End end = await_end(container, plan, command);
     if (plan.run) {
-        add_readiness(record, *ready);
-        add_ending(record, container);
+        records::add_readiness(record, *ready);
+        const std::optional<executor::ExitStatus> exit = container.await_exit();
+        records::add_ending(record, {container.executor(), container.subject(), exit,
+                                     exit ? container.status_after_deadline(exit->status) : 0});
     }
     return end == End::exited;
 } catch (const std::runtime_error& error) {
@@ -56,7 +60,7 @@ bool attend(const Supervision& plan, Channel& creator, const Process& command, J
 // The id may have been another container's all along.
 void remove_abandoned(const Supervision& plan) try {
     Container container(plan.settings, plan.id);
-    const std::optional<ProcessMark>& supervisor = container.record().supervisor;
+    const std::optional<ProcessMark>& supervisor = container.stored().supervisor;
     if (supervisor && supervisor->pid == ::getpid()) container.destroy(true);
 } catch (const NoSuchContainer&) {
     remove_debris(plan.settings, plan.id);
@@ -74,7 +78,7 @@ void supervise(const Supervision& plan, Channel& creator, const Process& command
     if (plan.ends_with_command && (!whole || command.wait_for_exit(0ms))) remove_abandoned(plan);
     if (!plan.run) return;
     record["status"] = whole ? "completed" : "interrupted";
-    complete_with_changes(record, *plan.run);
+    stage::complete_with_changes(record, *plan.run);
 }
 
 }  // namespace

@@ -2,14 +2,14 @@
 // while the container is being set up, and completes it before `delete` takes away what it needs.
 #pragma once
 
-#include "runtime/run_record.h"
+#include "records/record.h"
 
 namespace runcell::runtime {
 
 struct Supervision {
     const Settings& settings;
     const std::string& id;
-    const std::optional<Run>& run;
+    const std::optional<records::Run>& run;
     std::optional<std::chrono::nanoseconds> timeout;
     bool ends_with_command = false;  // If the command is killed, so is the container, and it is deleted.
 };
@@ -21,7 +21,7 @@ public:
     const Process& process() const { return child_.process; }
 
     void await_durable_record() { child_.channel.receive<Done>(); }
-    void hand_over(const Readiness& ready) const {
+    void hand_over(const records::Readiness& ready) const {
         child_.channel.send(ready);
     }  // The deadline counts from here.
     void report_failure(std::string_view reason) const { child_.channel.send_failure(reason); }

@@ -11,7 +11,7 @@
 #include <thread>
 #include <vector>
 
-#include "fs/fuse_server.h"
+#include "fs/fuse/server.h"
 #include "virtio/device.h"
 
 namespace runcell::virtio {

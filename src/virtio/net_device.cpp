@@ -136,7 +136,7 @@ void NetDevice::take_frames() {
 }
 
 // False if the frame must wait. One that is malformed or has no port is dropped, as on a wire.
-bool NetDevice::send_frame(Buffers frame) {
+bool NetDevice::send_frame(ScatterList frame) {
     if (frame.size() < smallest_frame || frame.size() > largest_frame) return true;
     auto front = frame.read<Front>();
     const auto tag = frame.read<Tag>();
@@ -164,12 +164,12 @@ bool NetDevice::give_frame(std::uint16_t tag, const Port& port) {
     std::optional<Chain> chain = to_guest_->pop();
     guest_has_room_ = chain.has_value();
     if (!chain) return false;
-    Buffers room = chain->writable;
+    ScatterList room = chain->writable;
     if (room.size() < smallest_frame || room.pieces().size() > Queue::chain_limit / 2) {
         to_guest_->mark_broken("a network receive buffer is too small or in too many pieces");
         return false;
     }
-    Buffers room_for_front = room.take(sizeof(Front) + sizeof(Tag));
+    ScatterList room_for_front = room.take(sizeof(Front) + sizeof(Tag));
 
     Front front;
     const iovec front_piece = front.as_seen_by(port.framing);

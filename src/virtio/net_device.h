@@ -55,7 +55,7 @@ private:
     void on_port(std::uint16_t tag, std::uint32_t events);
     void update_watches();
     void take_frames();
-    bool send_frame(Buffers frame);
+    bool send_frame(ScatterList frame);
     void give_frames(std::uint16_t tag, const Port& port);
     bool give_frame(std::uint16_t tag, const Port& port);
 

@@ -9,7 +9,7 @@
 
 #include "base/archive.h"
 #include "base/fd.h"
-#include "virtio/buffers.h"
+#include "base/scatter_list.h"
 #include "virtio/guest_memory.h"
 
 namespace runcell::virtio {
@@ -26,8 +26,8 @@ inline constexpr std::uint64_t rings = indirect_descriptors | event_index | vers
 // One request. Its buffers are valid until it is pushed or the device is deactivated.
 struct Chain {
     std::uint16_t head = 0;
-    Buffers readable;
-    Buffers writable;
+    ScatterList readable;
+    ScatterList writable;
 };
 
 // All that there is to a queue outside guest memory. A transport fills it from its registers or from a

@@ -41,7 +41,7 @@ Connection::~Connection() {
     while (::recvmsg(socket_.get(), &message, MSG_DONTWAIT) > 0) continue;
 }
 
-void Connection::receive(const Header& header, Buffers& payload) {
+void Connection::receive(const Header& header, ScatterList& payload) {
     if (phase_ == Phase::owing_reset || phase_ == Phase::closed) return;
     if (header.operation == Operation::reset) return lose_guest();
 
@@ -81,7 +81,7 @@ bool Connection::may_have_packet() const {
            host_stopped_ != host_stopped_told_ || owes_credit();
 }
 
-std::optional<Header> Connection::next_packet(Buffers room) {
+std::optional<Header> Connection::next_packet(ScatterList room) {
     std::optional<Header> header;
     if (phase_ == Phase::unsent) {
         header = packet(Operation::request);
@@ -136,7 +136,7 @@ void Connection::update_watch() {
     watch_.set_events(hung_up_ || finished() ? 0 : events);
 }
 
-void Connection::forward(Buffers& data) {
+void Connection::forward(ScatterList& data) {
     received_ += static_cast<std::uint32_t>(data.size());
     if (backlog_.empty()) data.skip(write_to_host(data.pieces(), data.size()));
     const std::size_t held = backlog_.size();
@@ -168,7 +168,7 @@ std::size_t Connection::write_to_host(std::span<const iovec> pieces, std::size_t
     return size;
 }
 
-std::size_t Connection::read_from_host(Buffers& room) {
+std::size_t Connection::read_from_host(ScatterList& room) {
     room.truncate(std::min(credit(), packet_limit));
     if (!greeting_.empty()) {
         const std::size_t size = std::min(greeting_.size(), room.size());

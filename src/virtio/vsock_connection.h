@@ -5,7 +5,7 @@
 #include <string>
 
 #include "base/event_loop.h"
-#include "virtio/buffers.h"
+#include "base/scatter_list.h"
 #include "virtio/vsock_packet.h"
 
 namespace runcell::virtio::vsock {
@@ -32,11 +32,11 @@ public:
 
     std::uint32_t guest_port() const { return guest_port_; }
 
-    void receive(const Header& header, Buffers& payload);
+    void receive(const Header& header, ScatterList& payload);
 
     // Whether next_packet is worth calling. That puts any data in `room`, and may find that there is none.
     bool may_have_packet() const;
-    std::optional<Header> next_packet(Buffers room);
+    std::optional<Header> next_packet(ScatterList room);
 
     void lose_guest();  // What the guest has sent is still delivered.
     bool finished() const { return phase_ == Phase::closed && backlog_.empty(); }
@@ -53,10 +53,10 @@ private:
     void on_socket(std::uint32_t events);
     void update_watch();
 
-    void forward(Buffers& data);
+    void forward(ScatterList& data);
     void flush_backlog();
     std::size_t write_to_host(std::span<const iovec> pieces, std::size_t size);
-    std::size_t read_from_host(Buffers& room);
+    std::size_t read_from_host(ScatterList& room);
     void stop_guest(std::uint32_t directions);
     void pass_on_shutdown();
     void reset();

@@ -87,7 +87,7 @@ void VsockDevice::take_packets() {
     signal_event(from_guest_->kick());  // The guest can go on for ever; the loop has other work too.
 }
 
-void VsockDevice::dispatch(const Header& header, Buffers& payload) {
+void VsockDevice::dispatch(const Header& header, ScatterList& payload) {
     if (header.source_cid != vsock::guest_cid) return;
     const std::uint32_t host_port = header.target_port;
     if (header.target_cid == vsock::host_cid && header.type == vsock::stream_type) {
@@ -134,7 +134,7 @@ bool VsockDevice::give_packet() {
         to_guest_->mark_broken("a vsock receive buffer has no room for data");
         return false;
     }
-    Buffers front = chain->writable.take(sizeof(Header));
+    ScatterList front = chain->writable.take(sizeof(Header));
     const std::optional<Header> header = next_packet(chain->writable);
     if (!header) {
         to_guest_->unpop();
@@ -145,7 +145,7 @@ bool VsockDevice::give_packet() {
     return true;
 }
 
-std::optional<Header> VsockDevice::next_packet(const Buffers& room) {
+std::optional<Header> VsockDevice::next_packet(const ScatterList& room) {
     std::optional<Header> header;
     if (!refusals_.empty()) {
         header = refusals_.front();

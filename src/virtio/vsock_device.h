@@ -56,11 +56,11 @@ private:
 
     void start_waiting();
     void take_packets();
-    void dispatch(const vsock::Header& header, Buffers& payload);
+    void dispatch(const vsock::Header& header, ScatterList& payload);
     void review(std::uint32_t host_port);
     void give_packets();
     bool give_packet();
-    std::optional<vsock::Header> next_packet(const Buffers& room);
+    std::optional<vsock::Header> next_packet(const ScatterList& room);
 
     EventLoop& loop_;
     Queue* to_guest_ = nullptr;

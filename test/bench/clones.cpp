@@ -6,7 +6,7 @@
 
 #include "base/field.h"
 #include "base/file.h"
-#include "executor/vm/checkpoint/image.h"
+#include "snapshot/image.h"
 #include "vmm/kvm/mapping.h"
 #include "vmm/kvm/positioned_io.h"
 
@@ -14,7 +14,7 @@ namespace runcell::bench {
 namespace {
 
 using namespace std::chrono_literals;
-using executor::vm::Image;
+using snapshot::Image;
 
 constexpr const char* modes[] = {"file", "uffd", "uffd-2m"};
 constexpr const char* clone = "clone";
@@ -54,7 +54,7 @@ std::int64_t bytes_copied_on_write(const std::string& bundle) {
     std::int64_t kib = 0;
     bool in_image = false;
     for (const std::string& line : split(read_file(format("/proc/{}/smaps", monitor)), '\n')) {
-        in_image = in_image || line.ends_with(executor::vm::image_name);
+        in_image = in_image || line.ends_with(snapshot::image_name);
         if (line.starts_with("Anonymous:") && std::exchange(in_image, false))
             kib += std::stoll(split(line, ' ').at(1));
     }
@@ -70,7 +70,8 @@ Subject restoring(const std::string& name, const std::string& bundle, const std:
     subject.markers[0].text = "answered";
     subject.recover = [] { kvm().remove(clone); };
     subject.count_once = [=] {
-        Json counts = Json::object({{"imageBytes", status_of(Image(bundle).file()).st_blocks * 512}});
+        Json counts =
+            Json::object({{"imageBytes", status_of(snapshot::Image(bundle).file()).st_blocks * 512}});
         if (mode == "file") counts["bytesCopied"] = bytes_copied_on_write(bundle);
         return counts;
     };
@@ -92,9 +93,7 @@ std::vector<Subject> restore_group() {
     }
     const std::string bundle = checkpoint_of_idle_guest("unrecorded", 128);
     subjects.push_back(restoring("uffd 128 without prefetch", bundle, "uffd"));
-    subjects.back().prepare = [=] {
-        ::unlink(format("{}/{}", bundle, executor::vm::working_set_name).c_str());
-    };
+    subjects.back().prepare = [=] { ::unlink(format("{}/{}", bundle, snapshot::working_set_name).c_str()); };
     return subjects;
 }
 
@@ -107,11 +106,11 @@ Json run_negative_control_of_clones() {
         if (std::ranges::none_of(std::array{mode, mode}, passes))  // Twice, in case of a hang.
             fail("the probe fails in mode {} before anything is damaged", mode);
     }
-    const Image image(bundle);
+    const snapshot::Image image(bundle);
     const std::string noise(image.stored_pages() * vmm::kvm::page_size, '\xff');
     vmm::kvm::write_at(open_file(path_through_proc(image.file()), O_WRONLY), image.index().memory_place,
                        std::span(noise));
-    executor::vm::stamp_as_checked(image.folder(), image.file());
+    snapshot::stamp_as_checked(image.folder(), image.file());
     return Json::object(
         {{"subject", "negative control of clones"},
          {"counts", Json::object({{"probeFailed", std::ranges::none_of(modes, passes) ? 1 : 0}})}});

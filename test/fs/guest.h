@@ -9,9 +9,9 @@
 #include <vector>
 
 #include "base/file.h"
-#include "fs/fuse_abi.h"
-#include "fs/fuse_server.h"
-#include "fs/passthrough.h"
+#include "fs/fuse/abi.h"
+#include "fs/fuse/server.h"
+#include "fs/passthrough/passthrough.h"
 #include "test/support/scratch.h"
 
 namespace runcell::test {

@@ -5,7 +5,7 @@
 #include <random>
 #include <set>
 
-#include "fs/mount.h"
+#include "fs/passthrough/mount.h"
 #include "test/fs/guest.h"
 
 namespace runcell::test {

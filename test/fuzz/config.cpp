@@ -1,9 +1,9 @@
 // A bundle's config, through the parser and all that is worked out from it without touching the host.
-#include "executor/vm/host_side.h"
-#include "executor/vm/sizing.h"
+#include "executor/vm/plan/host_side.h"
+#include "executor/vm/plan/sizing.h"
 #include "oci/spec.h"
-#include "protocol/division.h"
-#include "runtime/settings.h"
+#include "protocol/guest_spec.h"
+#include "settings/settings.h"
 #include "test/fuzz/fuzzer.h"
 
 namespace runcell::fuzz {
@@ -16,8 +16,8 @@ void run(Input& input) {
     require(Json::parse(stored).dump() == stored, "a stored config reads back the same");
 
     accepts([&] {
-        runtime::Settings settings;
-        runtime::apply_settings(settings, Field(document));
+        Settings settings;
+        apply_settings(settings, Field(document));
     });
     accepts([&] {
         const oci::Spec spec = oci::parse_spec(document, "/bundle");

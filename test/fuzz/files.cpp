@@ -11,10 +11,10 @@
 #include <filesystem>
 
 #include "base/file.h"
-#include "fs/fuse_abi.h"
-#include "fs/fuse_server.h"
-#include "fs/passthrough.h"
-#include "fs/staged.h"
+#include "fs/fuse/abi.h"
+#include "fs/fuse/server.h"
+#include "fs/passthrough/passthrough.h"
+#include "fs/stage/staged.h"
 #include "test/fuzz/fuzzer.h"
 
 namespace runcell::fuzz {

@@ -1,12 +1,12 @@
 // Whatever a guest's init could say to a command, a stand-in or a network helper.
 #include <algorithm>
 
+#include "base/async_channel.h"
 #include "base/channel.h"
 #include "base/field.h"
 #include "base/socket.h"
-#include "executor/vm/guest_reports.h"
+#include "executor/vm/control/guest_reports.h"
 #include "net/endpoint.h"
-#include "net/line.h"
 #include "protocol/network.h"
 #include "test/fuzz/fuzzer.h"
 
@@ -37,7 +37,7 @@ void hear_events(const std::string& bytes) {
     for (;;) channel.receive<protocol::Event>();
 }
 
-void hear_line(const std::string& bytes) {
+void hear_channel(const std::string& bytes) {
     EventLoop loop;
     const auto hear = [](std::string_view message) {
         const auto report = decode_exactly<protocol::NetworkReport>(message);
@@ -46,8 +46,8 @@ void hear_line(const std::string& bytes) {
         for (const net::Endpoint& endpoint : listening->endpoints)
             require_plain(net::to_string(net::SocketAddress(endpoint).endpoint()));
     };
-    net::Line line(loop, protocol::guest_message_limit, hear, [&] { loop.stop(); });
-    line.attach(socket_that_says(bytes));
+    AsyncChannel channel(loop, protocol::guest_message_limit, hear, [&] { loop.stop(); });
+    channel.attach(socket_that_says(bytes));
     loop.run();
 }
 
@@ -59,9 +59,9 @@ void hear_phases(const std::string& bytes) {
 
 void hear_processes(const std::string& bytes) {
     const auto processes = decode_exactly<std::vector<protocol::ProcessEntry>>(bytes);
-    const std::vector<std::string> lines = split(executor::vm::table_of(processes), '\n');
-    require(lines.size() == processes.size() + 1, "a process has one line");
-    for (const std::string& line : lines) require_plain(line);
+    const std::vector<std::string> channels = split(executor::vm::table_of(processes), '\n');
+    require(channels.size() == processes.size() + 1, "a process has one line");
+    for (const std::string& channel : channels) require_plain(channel);
 }
 
 void hear_statistics(const std::string& bytes) {
@@ -82,7 +82,7 @@ void hear_dial(const std::string& bytes) {
 
 void run(Input& input) {
     const auto hear = input.PickValueInArray(
-        {hear_events, hear_line, hear_phases, hear_processes, hear_statistics, hear_failure, hear_dial});
+        {hear_events, hear_channel, hear_phases, hear_processes, hear_statistics, hear_failure, hear_dial});
     accepts([&] { hear(input.ConsumeRemainingBytesAsString()); });
 }
 

@@ -1,7 +1,7 @@
-// Any packets from a workload, to a gate that allows one address and port.
+// Any packets from a workload, to a policy filter that allows one address and port.
 #include "base/file.h"
 #include "base/socket.h"
-#include "net/gate.h"
+#include "net/policy/policy_filter.h"
 #include "test/fuzz/fuzzer.h"
 
 namespace runcell::fuzz {
@@ -12,8 +12,9 @@ void run(Input& input) {
     static const Policy policy{{Rule::parse("192.0.2.1:80"), Rule::parse("*.a")}};
     EventLoop loop;
     std::pair<Fd, Fd> lookups = make_socket_pair();
-    Gate gate(loop, {policy, Channel(std::move(lookups.first)), open_file("/dev/null", O_WRONLY)},
-              parse_address("198.19.254.2"));
+    PolicyFilter policy_filter(loop,
+                               {policy, Channel(std::move(lookups.first)), open_file("/dev/null", O_WRONLY)},
+                               parse_address("198.19.254.2"));
     while (input.remaining_bytes() > 0) {
         const std::string query_header =
             "\x45\0\xff\xff\0\0\0\0\0\x11\0\0selfpeer\0\1\0\x35\0\0\0\0id\0\0\0\1\0\0\0\0\0\0"s;
@@ -22,7 +23,7 @@ void run(Input& input) {
         const auto hear = [](const std::string& reply) {
             require(Packet::parse(reply).has_value(), "a reply is a packet");
         };
-        if (!gate.lets_out(bytes, hear)) continue;
+        if (!policy_filter.lets_out(bytes, hear)) continue;
         const bool is_allowed =
             bytes[0] == 0x45 && bytes.substr(16, 4) == "\xc0\0\2\1"s && bytes.substr(22, 2) == "\0\x50"s;
         require(is_allowed || (bytes[6] == 58 && bytes[0] != 0x45),

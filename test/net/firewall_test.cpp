@@ -1,4 +1,4 @@
-#include "net/firewall.h"
+#include "net/wiring/firewall.h"
 
 #include "test/net/namespace.h"
 

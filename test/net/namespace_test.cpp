@@ -2,10 +2,10 @@
 
 #include <linux/rtnetlink.h>
 
-#include "net/diversion.h"
 #include "net/endpoint.h"
-#include "net/nftables.h"
-#include "net/survey.h"
+#include "net/netlink/nftables.h"
+#include "net/wiring/diversion.h"
+#include "net/wiring/survey.h"
 
 namespace runcell::net {
 namespace {
@@ -35,21 +35,21 @@ protocol::Link eth0() {
 }
 
 TEST_F(Namespace, AGlanceSeesNothingInANewOneAndAnythingAdded) {
-    const Glance glance(open_file("/proc", O_PATH));
-    EXPECT_FALSE(glance.sees_anything());
+    const QuickSurvey quick(open_file("/proc", O_PATH));
+    EXPECT_FALSE(quick.sees_anything());
     EXPECT_EQ(look().state, protocol::NetworkState{});
     {
         const Fd resolver = open_server(SOCK_DGRAM, parse_endpoint("127.0.0.11", 53));
-        EXPECT_TRUE(glance.sees_anything());
+        EXPECT_TRUE(quick.sees_anything());
     }
     shell("ip address add 192.0.2.1/32 dev lo");
-    EXPECT_TRUE(glance.sees_anything());
+    EXPECT_TRUE(quick.sees_anything());
     shell("ip address delete 192.0.2.1/32 dev lo");
-    EXPECT_FALSE(glance.sees_anything());
+    EXPECT_FALSE(quick.sees_anything());
     shell("ip route add blackhole 192.0.2.0/24");
-    EXPECT_TRUE(glance.sees_anything());
+    EXPECT_TRUE(quick.sees_anything());
     shell("ip route delete 192.0.2.0/24; ip link add eth0 type veth peer name peer");
-    EXPECT_TRUE(glance.sees_anything());
+    EXPECT_TRUE(quick.sees_anything());
 }
 
 TEST_F(Namespace, ASurveyListsEntriesInAnOrderThatCanBeReplayed) {

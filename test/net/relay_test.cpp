@@ -1,7 +1,7 @@
+#include "base/async_channel.h"
 #include "base/socket.h"
-#include "net/line.h"
-#include "net/port_mirror.h"
-#include "net/resolver_relay.h"
+#include "net/relay/port_mirror.h"
+#include "net/relay/resolver_relay.h"
 #include "test/net/namespace.h"
 
 namespace runcell::net {
@@ -18,13 +18,13 @@ std::size_t open_descriptors() {
     return list_folder(open_folder("/proc/self/fd")).size();
 }
 
-TEST(Line, BothEndsMaySendMoreThanTheSocketHolds) {
+TEST(AsyncChannel, BothEndsMaySendMoreThanTheSocketHolds) {
     EventLoop loop;
     std::vector<std::string> heard[2];
-    Line one(loop, 1 << 20,
-             [&](std::string_view message) { heard[0].push_back(decode<std::string>(message)); });
-    Line other(loop, 1 << 20,
-               [&](std::string_view message) { heard[1].push_back(decode<std::string>(message)); });
+    AsyncChannel one(loop, 1 << 20,
+                     [&](std::string_view message) { heard[0].push_back(decode<std::string>(message)); });
+    AsyncChannel other(loop, 1 << 20,
+                       [&](std::string_view message) { heard[1].push_back(decode<std::string>(message)); });
     const std::vector<std::string> messages{"early", std::string(900'000, 'x'), "", "last"};
     std::pair<Fd, Fd> ends = make_socket_pair();
     other.attach(std::move(ends.second));
@@ -40,13 +40,13 @@ TEST(Line, BothEndsMaySendMoreThanTheSocketHolds) {
     EXPECT_FALSE(one.congested());
 }
 
-TEST(Line, HoldsABoundedAmountForAPeerThatLiesOrDoesNotRead) {
+TEST(AsyncChannel, HoldsABoundedAmountForAPeerThatLiesOrDoesNotRead) {
     EventLoop loop;
-    Line line(loop, 100, [](std::string_view) {});
+    AsyncChannel channel(loop, 100, [](std::string_view) {});
     std::pair<Fd, Fd> ends = make_socket_pair();
-    line.attach(std::move(ends.first));
+    channel.attach(std::move(ends.first));
     const auto flood = [&] {
-        for (int count = 0; count < 100; ++count) line.send(std::string(100'000, 'x'));
+        for (int count = 0; count < 100; ++count) channel.send(std::string(100'000, 'x'));
     };
     EXPECT_THAT(flood, FailsWith("stopped reading"));
     send_all(ends.second, encode(std::uint32_t{101}));

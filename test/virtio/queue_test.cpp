@@ -48,9 +48,9 @@ TEST(GuestMemory, RefusesRegionsThatOverlapOrWrap) {
     EXPECT_THAT([&] { GuestMemory({{UINT64_MAX - 8, bytes}}); }, FailsWith("wraps"));
 }
 
-TEST(Buffers, ActAsOneRunOfBytes) {
+TEST(ScatterList, ActAsOneRunOfBytes) {
     std::string first = "abc", second = "defgh";
-    Buffers buffers;
+    ScatterList buffers;
     buffers.append(std::as_writable_bytes(std::span(first)));
     buffers.append({});
     buffers.append(std::as_writable_bytes(std::span(second)));
@@ -229,7 +229,7 @@ TEST(Queue, KeepsRandomChainsInsideGuestMemory) {
         driver.offer(below(Driver::size + 1));
         if (const auto chain = driver.queue().pop()) {
             ++sound;
-            for (const Buffers* buffers : {&chain->readable, &chain->writable}) {
+            for (const ScatterList* buffers : {&chain->readable, &chain->writable}) {
                 for (const iovec& piece : buffers->pieces()) {
                     const auto offset = static_cast<std::byte*>(piece.iov_base) - driver.ram().data();
                     ASSERT_GE(offset, 0);

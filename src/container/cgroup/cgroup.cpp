@@ -118,8 +118,8 @@ void Cgroup::State::share_limits(const Scope& unit, const ScopeLimits& limits) c
     for (const char* file : {"cpu.max", "cpu.cfs_quota_us", "cpu.idle", "memory.oom.group"}) {
         if (const auto value = folders.read(file)) beyond_systemd.push_back({file, file, *value});
     }
-    std::optional<Standstill> standstill;  // On v1 it denies every device for a moment.
-    if (!folders.pure_v2()) standstill.emplace(folders);
+    std::optional<TemporaryFreeze> frozen_meanwhile;  // On v1 it denies every device for a moment.
+    if (!folders.pure_v2()) frozen_meanwhile.emplace(folders);
     systemd().set_limits(unit, limits);
     cgroup::apply(beyond_systemd, folders);
 }

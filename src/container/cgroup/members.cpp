@@ -212,11 +212,12 @@ void thaw(const Folders& folders) {
     }
 }
 
-Standstill::Standstill(const Folders& folders) : folders_(folders), was_frozen_(is_frozen(folders)) {
+TemporaryFreeze::TemporaryFreeze(const Folders& folders)
+    : folders_(folders), was_frozen_(is_frozen(folders)) {
     if (!was_frozen_) best_effort([&] { try_to_freeze(folders, 1s); });
 }
 
-Standstill::~Standstill() {
+TemporaryFreeze::~TemporaryFreeze() {
     if (!was_frozen_) best_effort([&] { thaw(folders_); });
 }
 
@@ -224,7 +225,7 @@ void signal_members(const Folders& folders, int signal) {
     const std::string* v2 = folders.v2();
     if (signal != SIGKILL || v2 == nullptr || !write_if_present(*v2 + "/cgroup.kill", "1")) {
         // Frozen, they can neither fork nor end and give up their pids.
-        const Standstill standstill(folders);
+        const TemporaryFreeze frozen_meanwhile(folders);
         for (const pid_t pid : members(folders)) {
             if (::kill(pid, signal) < 0 && errno != ESRCH)
                 throw SystemError(errno, "signal a process in the cgroup");

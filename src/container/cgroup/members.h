@@ -21,12 +21,12 @@ void freeze(const Folders& folders);
 void thaw(const Folders& folders);
 
 // Holds the members frozen while it lasts, if they can be.
-class Standstill {
+class TemporaryFreeze {
 public:
-    explicit Standstill(const Folders& folders);
-    Standstill(const Standstill&) = delete;
-    Standstill& operator=(const Standstill&) = delete;
-    ~Standstill();
+    explicit TemporaryFreeze(const Folders& folders);
+    TemporaryFreeze(const TemporaryFreeze&) = delete;
+    TemporaryFreeze& operator=(const TemporaryFreeze&) = delete;
+    ~TemporaryFreeze();
 
 private:
     const Folders& folders_;

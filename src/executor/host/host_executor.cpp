@@ -4,12 +4,12 @@
 #include <numeric>
 
 #include "container/devices.h"
-#include "container/gate.h"
 #include "container/init.h"
+#include "container/start_barrier.h"
 #include "container/workload.h"
-#include "executor/host/gatekeeper.h"
+#include "executor/host/policy_enforcement.h"
 #include "executor/host/stage_mounts.h"
-#include "executor/policing.h"
+#include "executor/network/policing.h"
 #include "executor/ps.h"
 
 namespace runcell::executor {
@@ -30,7 +30,7 @@ container::Inside becoming(const container::Workload& workload) {
     };
 }
 
-Pending at_gate(Child child, bool terminal) {
+Pending when_ready(Child child, bool terminal) {
     container::await_ready(child.channel);
     Fd master = terminal ? child.channel.take_fd() : Fd();
     return {std::move(child), std::move(master)};
@@ -42,33 +42,7 @@ Pending at_gate(Child child, bool terminal) {
 
 class HostExecutor final : public Executor {
 public:
-    oci::Resources admit(const oci::Spec& spec, const std::string&) override {
-        return container::with_standard_device_rules(spec.resources);
-    }
-
-    std::int64_t admit_checkpoint(const oci::Spec&, const Restoration&) override { refuse_checkpoints(); }
     void checkpoint(const Subject&, const Checkpointing&) override { refuse_checkpoints(); }
-
-    Pending create(const Subject& subject, const Launch& launch, const Creation& creation) override {
-        container::Workload workload = workload_of(subject, launch, launch.spec.process);
-        workload.owns_console = true;
-        workload.start_hooks = launch.spec.hooks.start_container;
-        workload.start_listener = creation.start_listener.get();
-        const StageMounts stages(launch.spec, creation);
-        const std::optional<oci::Spec> under_policy =
-            creation.policy ? std::optional(policed(launch.spec)) : std::nullopt;
-        const container::InitOptions options{
-            .no_pivot = creation.no_pivot,
-            .staged_mount = [&](const oci::Mount& mount) { return stages.mount_for(mount); }};
-        container::Init init(under_policy ? *under_policy : launch.spec, subject.cgroup, options,
-                             becoming(workload));
-        creation.on_first_process(init.child().process);
-        init.wait_for_mounts();
-        stages.hold_mounts_of(init.child().process);
-        if (under_policy) start_gatekeeper(launch.spec, subject, creation, init.child().process);
-        init.proceed(creation.on_mounted());
-        return at_gate(std::move(init.child()), launch.spec.process.terminal);
-    }
 
     Pending exec(const Subject& subject, const Process& first, const Launch& launch,
                  const Json& document) override {
@@ -76,8 +50,8 @@ public:
         if (policy_in_force(subject.folder).type() != Json::Type::null) check_can_be_policed(process);
         const container::Workload workload = workload_of(subject, launch, process);
         container::Cgroup cgroup = subject.cgroup.below(launch.cgroups);
-        return at_gate(container::join_container(first, cgroup, process, becoming(workload)),
-                       process.terminal);
+        return when_ready(container::join_container(first, cgroup, process, becoming(workload)),
+                          process.terminal);
     }
 
     bool shares_kernel() const override { return true; }
@@ -109,7 +83,43 @@ public:
     Json to_json() const override { return Json::object({{"name", "host"}}); }
 };
 
+class HostLauncher final : public Launcher {
+public:
+    oci::Resources admit(const oci::Spec& spec, const std::string&) override {
+        return container::with_standard_device_rules(spec.resources);
+    }
+
+    std::int64_t admit_checkpoint(const oci::Spec&, const Restoration&) override { refuse_checkpoints(); }
+
+    std::unique_ptr<Executor> make_executor() const override { return make_host_executor(); }
+
+    Pending create(const Subject& subject, const Launch& launch, const Creation& creation) override {
+        container::Workload workload = workload_of(subject, launch, launch.spec.process);
+        workload.owns_console = true;
+        workload.start_hooks = launch.spec.hooks.start_container;
+        workload.start_listener = creation.start_listener.get();
+        const StageMounts stages(launch.spec, creation);
+        const std::optional<oci::Spec> under_policy =
+            creation.policy ? std::optional(policed(launch.spec)) : std::nullopt;
+        const container::InitOptions options{
+            .no_pivot = creation.no_pivot,
+            .staged_mount = [&](const oci::Mount& mount) { return stages.mount_for(mount); }};
+        container::Init init(under_policy ? *under_policy : launch.spec, subject.cgroup, options,
+                             becoming(workload));
+        creation.on_first_process(init.child().process);
+        init.wait_for_mounts();
+        stages.hold_mounts_of(init.child().process);
+        if (under_policy) enforce_policy(launch.spec, subject, creation, init.child().process);
+        init.proceed(creation.on_mounted());
+        return when_ready(std::move(init.child()), launch.spec.process.terminal);
+    }
+};
+
 }  // namespace
+
+std::unique_ptr<Launcher> make_host_launcher() {
+    return std::make_unique<HostLauncher>();
+}
 
 std::unique_ptr<Executor> make_host_executor() {
     return std::make_unique<HostExecutor>();

@@ -2,11 +2,11 @@
 
 #include "base/acceptor.h"
 #include "base/background.h"
+#include "base/descriptor_limit.h"
 #include "base/relay.h"
 #include "container/identity.h"
-#include "executor/descriptor_limit.h"
-#include "executor/network_namespace.h"
-#include "net/localhost.h"
+#include "executor/network/namespace.h"
+#include "net/policy/localhost.h"
 
 namespace runcell::executor {
 namespace {

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "base/process.h"
-#include "net/policy.h"
+#include "net/policy/policy.h"
 
 namespace runcell::executor {
 

@@ -7,12 +7,12 @@
 #include <thread>
 
 #include "base/background.h"
+#include "base/descriptor_limit.h"
 #include "base/file.h"
 #include "base/socket.h"
 #include "container/mount_calls.h"
-#include "executor/descriptor_limit.h"
-#include "fs/host_mount.h"
-#include "fs/staged.h"
+#include "fs/fuse/host_mount.h"
+#include "fs/stage/staged.h"
 
 namespace runcell::executor {
 namespace {

@@ -1,13 +1,10 @@
 #pragma once
 
-#include <memory>
-
 #include "executor/executor.h"
-#include "executor/vm/vm_settings.h"
+#include "executor/vm/vm_state.h"
 
-namespace runcell::executor {
+namespace runcell::executor::vm {
 
-// Runs the workload in a microVM of its own. For an existing container, `recorded` is what to_json gave.
-std::unique_ptr<Executor> make_vm_executor(const vm::VmSettings& settings, const Field& recorded);
+std::unique_ptr<Executor> make_vm_executor(const VmSettings& settings, VmState state);
 
-}  // namespace runcell::executor
+}  // namespace runcell::executor::vm

@@ -9,6 +9,11 @@
 
 namespace runcell::executor::vm {
 
+void require_checkpoints(Accelerator accelerator) {
+    if (accelerator != Accelerator::kvm)
+        fail("the software accelerator has no checkpoints: they take --accel kvm");
+}
+
 void check_firmware(const VmSettings& settings) {
     for (const std::string& path : {settings.kernel, settings.initrd}) {
         // Worded so that no engine takes it for a missing command.

@@ -7,6 +7,7 @@
 #include <string>
 
 #include "base/field.h"
+#include "base/units.h"
 
 namespace runcell::executor::vm {
 
@@ -15,7 +16,11 @@ enum class Accelerator { kvm, software };
 inline constexpr Named<Accelerator> accelerators[] = {{"kvm", Accelerator::kvm},
                                                       {"software", Accelerator::software}};
 
-inline constexpr std::uint64_t mebibyte = 1 << 20;
+inline std::string_view name_of(Accelerator accelerator) {
+    return accelerators[static_cast<int>(accelerator)].name;
+}
+
+void require_checkpoints(Accelerator accelerator);
 
 struct VmSettings {
     std::optional<Accelerator> accelerator;  // The best that works, if absent.

@@ -5,21 +5,9 @@
 #include "vmm/kernel_arguments.h"
 #include "vmm/kvm/control.h"
 #include "vmm/kvm/support.h"
-#include "vmm/kvm/x86/boot.h"
-#include "vmm/kvm/x86/chipset.h"
-#include "vmm/kvm/x86/cpu_state.h"
-#include "vmm/kvm/x86/layout.h"
 
 namespace runcell::vmm::kvm {
 namespace {
-
-// What KVM holds. In the file it follows the devices' state.
-struct KernelState {
-    std::vector<x86::CpuState> cpus;
-    x86::ChipsetState chipset;
-
-    void persist(Archive& archive) { archive(cpus, chipset); }
-};
 
 bool is_halted(const Vcpu& vcpu) {
     kvm_mp_state state{};
@@ -28,11 +16,11 @@ bool is_halted(const Vcpu& vcpu) {
 }
 
 Mapping fresh_memory(std::uint64_t size) {
-    x86::check_memory_size(size);
+    arch::check_memory_size(size);
     return {size, "the guest's memory"};
 }
 
-Machine::Keeper into_file(const Fd& file) {
+Machine::Sink into_file(const Fd& file) {
     return std::bind_front(write_saved_file, std::cref(file));
 }
 
@@ -51,7 +39,7 @@ private:
 
 Machine::Machine(const MachineConfig& config, EventLoop& loop)
     : Machine(config, loop, fresh_memory(config.memory_bytes), {}) {
-    boot(config);
+    platform_.boot(kvm_, memory_, config, format("{}{}", kernel_arguments, bus_.kernel_arguments()));
     kvm_ = Fd();
 }
 
@@ -70,9 +58,9 @@ Machine::Machine(const MachineConfig& config, EventLoop& loop, Mapping memory, M
     : kvm_(open_kvm()),
       ram_(std::move(memory)),
       origin_(std::move(origin)),
-      memory_(x86::place_memory(ram_.bytes())),
+      memory_(arch::place_memory(ram_.bytes())),
       vm_(kvm_, memory_, config.cpus),
-      msr_indexes_(x86::saved_msr_indexes(kvm_)),
+      platform_(kvm_, vm_, console_),
       balloon_(loop),
       threads_(vm_.vcpus(), loop,
                {.confine = config.confine_vcpu_thread,
@@ -88,31 +76,10 @@ Machine::~Machine() {
     threads_.join();
 }
 
-void Machine::boot(const MachineConfig& config) {
-    const x86::Cpuid supported = x86::supported_cpuid(kvm_);
-    x86::check_addressable(supported, memory_);
-    const std::string arguments = format("{}{}", kernel_arguments, bus_.kernel_arguments());
-    const x86::EntryPoint entry = x86::load_linux(
-        memory_,
-        {.kernel = config.kernel, .initrd = config.initrd, .arguments = arguments, .cpus = config.cpus});
-    for (unsigned index = 0; index < config.cpus; ++index) {
-        x86::power_on(vm_.vcpus()[index].fd, x86::guest_cpuid(supported, index, config.cpus));
-    }
-    x86::jump_to(vm_.vcpus().front().fd, entry);
-}
-
 void Machine::restore(std::string_view state) {
     Archive archive(state);
-    KernelState kernel;
-    archive(bus_, ports_, kernel);
-    archive.expect_end();
-    const std::vector<Vcpu>& vcpus = vm_.vcpus();
-    if (kernel.cpus.size() != vcpus.size()) fail("it has {} vCPUs, not {}", kernel.cpus.size(), vcpus.size());
-
-    for (std::size_t index = 0; index < vcpus.size(); ++index) {
-        kernel.cpus[index].restore(vm_.fd(), vcpus[index].fd);
-    }
-    kernel.chipset.restore(vm_.fd());
+    archive(bus_);
+    platform_.restore(archive);
 }
 
 void Machine::start() {
@@ -120,7 +87,7 @@ void Machine::start() {
     if (!threads_.stop_reason()) threads_.start();
 }
 
-void Machine::save(const Keeper& keep) {
+void Machine::save(const Sink& keep) {
     const VcpuThreads::Pause pause(threads_);
     within("save the machine", [&] { save_paused(keep); });
 }
@@ -136,18 +103,12 @@ bool Machine::save_if_idle(const Fd& file) {
     return true;
 }
 
-void Machine::save_paused(const Keeper& keep) {
+void Machine::save_paused(const Sink& keep) {
     if (const auto reason = threads_.stop_reason()) fail("it has stopped: {}", *reason);
     const DevicesAtRest rest(bus_);
     Archive archive;
-    archive(bus_, ports_);
-
-    KernelState kernel;
-    for (const Vcpu& vcpu : vm_.vcpus()) {
-        kernel.cpus.push_back(x86::CpuState::capture(vm_.fd(), vcpu.fd, msr_indexes_));
-    }
-    kernel.chipset = x86::ChipsetState::capture(vm_.fd());
-    archive(kernel);
+    archive(bus_);
+    platform_.save(archive);
     keep(ram_.bytes(), find_data(ram_.bytes(), origin_), archive.take_bytes());
 }
 
@@ -160,7 +121,7 @@ std::vector<int> Machine::descriptors() const {
 void Machine::handle_exit(kvm_run& run) {
     switch (run.exit_reason) {
     case KVM_EXIT_IO:
-        ports_.handle(run);
+        platform_.handle_io(run);
         break;
     case KVM_EXIT_MMIO: {
         const auto data = std::as_writable_bytes(std::span(run.mmio.data)).first(run.mmio.len);

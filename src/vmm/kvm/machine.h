@@ -13,11 +13,11 @@
 
 #include "virtio/balloon_device.h"
 #include "vmm/console_tail.h"
+#include "vmm/kvm/arch.h"
 #include "vmm/kvm/mmio_bus.h"
 #include "vmm/kvm/saved_file.h"
 #include "vmm/kvm/vcpu_threads.h"
 #include "vmm/kvm/vm.h"
-#include "vmm/kvm/x86/ports.h"
 #include "vmm/machine.h"
 
 namespace runcell::vmm::kvm {
@@ -38,9 +38,9 @@ public:
     std::string console_tail() override { return console_.text(); }
 
     // Calls `keep` while the vCPUs and devices stand still. The guest goes on, even if this throws.
-    using Keeper =
+    using Sink =
         std::function<void(std::span<const std::byte> memory, const Extents& data, std::string state)>;
-    void save(const Keeper& keep);
+    void save(const Sink& keep);
 
     // Replaces the contents of a file that is open for writing.
     void save(const Fd& file);
@@ -59,9 +59,8 @@ public:
 private:
     Machine(const MachineConfig& config, EventLoop& loop, Mapping memory, MemoryOrigin origin);
 
-    void boot(const MachineConfig& config);
     void restore(std::string_view state);
-    void save_paused(const Keeper& keep);
+    void save_paused(const Sink& keep);
     void handle_exit(kvm_run& run);
 
     Fd kvm_;  // Only while the machine is being made.
@@ -69,9 +68,8 @@ private:
     const MemoryOrigin origin_;
     const virtio::GuestMemory memory_;
     Vm vm_;
-    const std::vector<std::uint32_t> msr_indexes_;
     ConsoleTail console_;
-    x86::Ports ports_{console_};
+    arch::Platform platform_;
     virtio::BalloonDevice balloon_;
     VcpuThreads threads_;  // Outlives the bus, whose devices report their faults to it.
     MmioBus bus_;

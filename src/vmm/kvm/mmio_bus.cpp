@@ -2,20 +2,22 @@
 
 #include <cstring>
 
-#include "vmm/kvm/x86/layout.h"
+#include "vmm/kvm/arch.h"
 
 namespace runcell::vmm::kvm {
 namespace {
+
+using arch::virtio_layout;
 
 // Reserved in the specification. See firmware/patches/virtio-doorbell.patch.
 constexpr std::size_t doorbell_register = 0x18;
 
 std::uint64_t address_of(std::size_t index) {
-    return x86::virtio_address + index * page_size;
+    return virtio_layout.address + index * page_size;
 }
 
 unsigned line_of(std::size_t index) {
-    return x86::first_virtio_line + static_cast<unsigned>(index);
+    return virtio_layout.first_line + static_cast<unsigned>(index);
 }
 
 }  // namespace
@@ -24,20 +26,21 @@ MmioBus::MmioBus(Vm& vm, const virtio::GuestMemory& memory, virtio::Queue::OnBro
     : vm_(vm),
       memory_(memory),
       on_broken_(std::move(on_broken)),
-      pages_(x86::virtio_limit * page_size, "device registers") {
-    vm_.add_read_only_memory(x86::virtio_address, pages_.bytes());
+      pages_(virtio_layout.most_devices * page_size, "device registers") {
+    vm_.add_read_only_memory(virtio_layout.address, pages_.bytes());
 }
 
 void MmioBus::attach(virtio::Device& device, Traffic traffic) {
     const std::size_t index = transports_.size();
-    if (index == x86::virtio_limit) fail("a machine has room for only {} devices", x86::virtio_limit);
+    if (index == virtio_layout.most_devices)
+        fail("a machine has room for only {} devices", virtio_layout.most_devices);
     const std::span<std::byte> page = pages_.bytes().subspan(index * page_size, page_size);
     const auto interrupt = [this, index] { vm_.interrupt(line_of(index)); };
     const MmioTransport& transport = *transports_.emplace_back(
         std::make_unique<MmioTransport>(device, memory_, page, interrupt, on_broken_));
 
     if (traffic == Traffic::rare) return;
-    const auto doorbell = static_cast<std::uint16_t>(x86::first_doorbell_port + 4 * index);
+    const auto doorbell = static_cast<std::uint16_t>(virtio_layout.first_doorbell_port + 4 * index);
     for (std::uint32_t queue = 0; queue < transport.kicks().size(); ++queue)
         vm_.signal_on_port_write(transport.kicks()[queue], doorbell, queue);
     std::memcpy(&page[doorbell_register], &doorbell, sizeof doorbell);

@@ -5,28 +5,12 @@
 #include <xxhash.h>
 
 #include "base/archive.h"
+#include "vmm/kvm/arch.h"
 #include "vmm/kvm/control.h"
 #include "vmm/kvm/saved_file.h"
-#include "vmm/kvm/x86/cpuid.h"
-#include "vmm/kvm/x86/msrs.h"
 
 namespace runcell::vmm::kvm {
 namespace {
-
-struct Capability {
-    unsigned long number;
-    std::string_view name;
-};
-
-// Every KVM that has these has the older ones that we use too.
-constexpr Capability required_capabilities[] = {
-    {KVM_CAP_IOEVENTFD, "KVM_CAP_IOEVENTFD"},
-    {KVM_CAP_READONLY_MEM, "KVM_CAP_READONLY_MEM"},
-    {KVM_CAP_IMMEDIATE_EXIT, "KVM_CAP_IMMEDIATE_EXIT"},
-    {KVM_CAP_TSC_DEADLINE_TIMER, "KVM_CAP_TSC_DEADLINE_TIMER"},
-    {KVM_CAP_XSAVE, "KVM_CAP_XSAVE"},
-    {KVM_CAP_XCRS, "KVM_CAP_XCRS"},
-};
 
 constexpr std::string_view no_virtualization =
     "this CPU offers neither VMX nor SVM: enable virtualization in the firmware (in a VM, nested "
@@ -49,15 +33,10 @@ constexpr std::string_view no_virtualization =
     }
 }
 
-// One vCPU's, since KVM's own list varies with the host CPU that asks for it.
-x86::Cpuid offered_cpuid(const Fd& kvm) {
-    return x86::guest_cpuid(x86::supported_cpuid(kvm), 0, 1);
-}
-
 }  // namespace
 
 bool cpu_has_virtualization() {
-    return x86::host_has_vmx_or_svm();
+    return arch::host_has_virtualization();
 }
 
 Fd open_kvm(const std::string& path) {
@@ -71,7 +50,7 @@ Fd open_kvm(const std::string& path) {
              KVM_API_VERSION);
     }
     if (!cpu_has_virtualization()) fail("{} cannot run a guest, since {}", path, no_virtualization);
-    for (const auto& [number, name] : required_capabilities) {
+    for (const auto& [number, name] : arch::required_capabilities()) {
         if (capability(kvm, number) == 0) {
             fail("{} lacks {}: use a newer host kernel, or --accel software", path, name);
         }
@@ -80,13 +59,12 @@ Fd open_kvm(const std::string& path) {
 }
 
 std::string describe_processor() {
-    return encode(offered_cpuid(open_kvm()));
+    return arch::describe_processor(open_kvm());
 }
 
 void check_processor(const std::string& description) {
-    const x86::Cpuid offered = offered_cpuid(open_kvm());
-    within("this host's CPU does not suit it",
-           [&] { x86::check_covers(offered, decode<x86::Cpuid>(description)); });
+    const Fd kvm = open_kvm();
+    within("this host's CPU does not suit it", [&] { arch::check_processor(kvm, description); });
 }
 
 std::string host_identity() {
@@ -95,7 +73,7 @@ std::string host_identity() {
     check(::uname(&host), "get the kernel's version");
 
     const std::string facts =
-        encode(offered_cpuid(kvm)) + encode(x86::feature_msrs(kvm)) + host.release + host.version;
+        arch::describe_processor(kvm) + arch::describe_mitigations(kvm) + host.release + host.version;
     const XXH128_hash_t hash = XXH3_128bits(facts.data(), facts.size());
     return format("kvm{}-{:016x}{:016x}", saved_format_version, hash.high64, hash.low64);
 }

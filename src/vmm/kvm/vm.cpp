@@ -1,16 +1,15 @@
 #include "vmm/kvm/vm.h"
 
+#include "vmm/kvm/arch.h"
 #include "vmm/kvm/control.h"
-#include "vmm/kvm/x86/chipset.h"
-#include "vmm/kvm/x86/layout.h"
 
 namespace runcell::vmm::kvm {
 
 Vm::Vm(const Fd& kvm, const virtio::GuestMemory& memory, unsigned cpus)
     : fd_(control(kvm, KVM_CREATE_VM, 0, "create a VM")) {
-    if (cpus == 0 || cpus > x86::cpu_limit) fail("a machine has 1 to {} vCPUs, not {}", x86::cpu_limit, cpus);
+    arch::check_cpu_count(cpus);
     for (const auto& [address, bytes] : memory.regions()) add_memory(address, bytes, 0);
-    x86::create_chipset(fd_);
+    arch::create_interrupt_controllers(fd_);
 
     const int shared_size = control(kvm, KVM_GET_VCPU_MMAP_SIZE, 0, "get the size of a vCPU");
     for (unsigned long index = 0; index < cpus; ++index) {

@@ -11,7 +11,7 @@
 #include "base/file.h"
 #include "base/socket.h"
 #include "base/text.h"
-#include "container/jail.h"
+#include "sandbox/jail.h"
 #include "vmm/console_tail.h"
 #include "vmm/qemu/command_line.h"
 #include "vmm/qemu/vhost_user_backend.h"
@@ -19,8 +19,8 @@
 namespace runcell::vmm::qemu {
 namespace {
 
-using container::Inmate;
-using container::Jail;
+using sandbox::Jail;
+using sandbox::JailedProgram;
 
 constexpr std::chrono::seconds load_deadline(60);
 
@@ -32,12 +32,12 @@ bool is_network(const virtio::Device* device) {
 // running any guest instruction. Leaving the question unanswered holds the guest back until start().
 class QemuMachine final : public Machine {
 public:
-    QemuMachine(const MachineConfig& config, EventLoop& loop)
-        : on_stop_(config.on_stop), jail_(start_qemu(config, loop)) {
+    QemuMachine(const MachineConfig& config, EventLoop& loop) : on_stop_(config.on_stop) {
+        start_qemu(config, loop);
         wait_until_loaded(config, loop);
-        jail_.empty_root();
+        jail_->empty_root();
         console_watch_ = loop.watch(console_, EPOLLIN, [this](std::uint32_t) { read_console(); });
-        exit_watch_ = loop.watch(jail_.warden().pidfd(), EPOLLIN, [this](std::uint32_t) { on_exit(); });
+        exit_watch_ = loop.watch(jail_->warden().pidfd(), EPOLLIN, [this](std::uint32_t) { on_exit(); });
     }
 
     ~QemuMachine() override { backends_.clear(); }  // Their threads may be about to use the jail.
@@ -50,12 +50,12 @@ public:
     std::uint64_t ram_in_tmpfs() const override { return backends_.front().backed_memory(); }
 
 private:
-    Jail start_qemu(const MachineConfig& config, EventLoop& loop) {
+    void start_qemu(const MachineConfig& config, EventLoop& loop) {
         Pipe console = make_pipe();
         console_ = std::move(console.read);
         set_nonblocking(console_);
 
-        Inmate qemu{
+        sandbox::JailedProgram qemu{
             .program = find_qemu(), .inputs = {{kernel_name, config.kernel}}, .output = console.write.get()};
         if (!config.initrd.empty()) qemu.inputs.push_back({initrd_name, config.initrd});
 
@@ -71,7 +71,7 @@ private:
             qemu.descriptors.push_back(sockets.emplace_back(std::move(theirs)).get());
         }
         qemu.arguments = command_line(qemu.program, config, qemu.descriptors);
-        return Jail(qemu);
+        jail_.emplace(qemu);
     }
 
     VhostUserBackend& add_backend(const MachineConfig& config, EventLoop& loop, Fd socket,
@@ -100,7 +100,7 @@ private:
         const Fd& socket = backends_.front().socket();
         char first = 0;
         if (::recv(socket.get(), &first, 1, MSG_PEEK) == 1) return;
-        const int status = jail_.warden().peek_status();
+        const int status = jail_->warden().peek_status();
         drain_console();
         fail("it exited with status {}: {}", status, printable(trim(tail_.text())));
     }
@@ -120,11 +120,11 @@ private:
     void halt(const std::string& reason) {
         const std::lock_guard lock(fault_mutex_);
         if (fault_.empty()) fault_ = reason;
-        jail_.end();
+        jail_->end();
     }
 
     std::string stop_reason() {
-        const int status = jail_.warden().peek_status();
+        const int status = jail_->warden().peek_status();
         const std::lock_guard lock(fault_mutex_);
         if (!fault_.empty()) return fault_;
         return status == 0 ? "the guest reset or powered off" : format("QEMU exited with status {}", status);
@@ -144,7 +144,7 @@ private:
     Fd console_;
     Fd network_listener_;
     std::list<VhostUserBackend> backends_;
-    Jail jail_;
+    std::optional<sandbox::Jail> jail_;
     EventLoop::Watch console_watch_;
     EventLoop::Watch exit_watch_;
 };

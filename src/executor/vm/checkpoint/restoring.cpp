@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "executor/vm/checkpoint/mapped_memory.h"
-#include "executor/vm/checkpoint/packing.h"
 #include "executor/vm/checkpoint/saving.h"
+#include "snapshot/mapped_memory.h"
+#include "snapshot/packing.h"
 #include "vmm/kvm/support.h"
 
 namespace runcell::executor::vm {
@@ -24,38 +24,40 @@ void check_same_mounts(const std::vector<std::string>& saved, const std::vector<
 
 }  // namespace
 
-Origin::Origin(const Restoration& plan, const oci::Spec& spec, const VmSettings& settings)
+RestoreSource::RestoreSource(const Restoration& plan, const oci::Spec& spec, const VmSettings& settings)
     : image(plan.image_folder), memory(plan.memory) {
-    const ImageIndex& index = image.index();
+    const snapshot::ImageIndex& index = image.index();
     vmm::kvm::check_processor(index.processor);
     if (index.firmware != name_firmware(settings))
         fail("the checkpoint has other firmware than the configuration file asks for with kernel and initrd");
     if (index.memory_mib > settings.max_memory_mib || index.cpus > settings.max_cpus)
         fail("the checkpoint has {} MiB and {} vCPUs, which is beyond maxMemoryMiB or maxCpus",
              index.memory_mib, index.cpus);
-    within("linux.resources", [&] { check_fits(spec.resources, image.size(), std::nullopt); });
+    within("linux.resources", [&] { check_fits(spec.resources, size(), std::nullopt); });
     if (index.terminal != spec.process.terminal)
         fail("process.terminal: it must be {}, as in the checkpoint", index.terminal);
     check_same_mounts(index.mounts, describe_mounts(spec));
     // The monitor or its pager checks every page that the guest gets. This refuses early, and has the disk
     // read outside the container's cgroup, which has no room for the image as well as the guest's own memory.
-    if (!image.is_stamped() || (memory == MemoryMode::file && !is_in_page_cache(image))) image.check_memory();
+    if (!image.is_stamped() || (memory == MemoryMode::file && !snapshot::is_in_page_cache(image)))
+        image.check_memory();
 }
 
-void Origin::fill_stages(const std::vector<Stage>& fresh) const {
+void RestoreSource::fill_stages(const std::vector<Stage>& fresh) const {
     for (std::size_t number = 0; number < fresh.size(); ++number) {
-        within("the stage of " + fresh[number].destination,
-               [&] { unpack_stage(image, image.index().stages.at(number), fresh[number].folders); });
+        within("the stage of " + fresh[number].destination, [&] {
+            snapshot::unpack_stage(image, image.index().stages.at(number), fresh[number].folders);
+        });
     }
 }
 
-void Origin::restore_files(GuestLink& link) const {
+void RestoreSource::restore_files(GuestLink& link) const {
     link.tell_monitor(RestoreFiles{});
     // With no deadline: the monitor may have large files to read, and the guest does not run yet.
     Channel& monitor = link.monitor();
-    for (const PackedContents& contents : image.index().nameless_files) {
+    for (const snapshot::PackedContents& contents : image.index().nameless_files) {
         monitor.receive<Done>();
-        unpack_contents(image, contents, monitor.take_fd());
+        snapshot::unpack_contents(image, contents, monitor.take_fd());
         monitor.send(Done{});
     }
     monitor.receive<Done>();

@@ -2,19 +2,21 @@
 #pragma once
 
 #include "executor/executor.h"
-#include "executor/vm/checkpoint/image.h"
-#include "executor/vm/guest_link.h"
+#include "executor/vm/control/guest_link.h"
+#include "executor/vm/plan/sizing.h"
+#include "snapshot/image.h"
 
 namespace runcell::executor::vm {
 
-struct Origin {
+struct RestoreSource {
     // Refuses one that is damaged, or does not suit this host or this config.
-    Origin(const Restoration& plan, const oci::Spec& spec, const VmSettings& settings);
+    RestoreSource(const Restoration& plan, const oci::Spec& spec, const VmSettings& settings);
 
+    VmSize size() const { return {image.index().memory_mib, image.index().cpus}; }
     void fill_stages(const std::vector<Stage>& fresh) const;
     void restore_files(GuestLink& link) const;  // Once the exports are there. The guest then runs.
 
-    Image image;
+    snapshot::Image image;
     MemoryMode memory;
 };
 

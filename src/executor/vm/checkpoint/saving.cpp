@@ -4,27 +4,27 @@
 
 #include "base/file.h"
 #include "base/phases.h"
-#include "executor/vm/checkpoint/packing.h"
-#include "executor/vm/pause.h"
-#include "protocol/division.h"
+#include "executor/vm/control/pause.h"
+#include "protocol/guest_spec.h"
+#include "snapshot/packing.h"
 
 namespace runcell::executor::vm {
 namespace {
 
 // The machine stands still until the last of its memory has been read.
-void receive_machine(Channel monitor, const Checkpointing& plan, ImageWriter& image) {
-    ImageIndex& index = image.index;
+void receive_machine(Channel monitor, const Checkpointing& plan, snapshot::ImageWriter& image) {
+    snapshot::ImageIndex& index = image.index;
     monitor.send(MonitorRequest(SaveMachine{}));
     std::optional<MachineState> state;
     while (!(state = monitor.receive<std::optional<MachineState>>()))
-        index.nameless_files.push_back(pack_contents(image, monitor.take_fd()));
+        index.nameless_files.push_back(snapshot::pack_contents(image, monitor.take_fd()));
     index.machine = std::move(state->machine);
     index.files = std::move(state->files);
     for (const oci::Mount& mount : plan.spec.mounts) {
         if (!mount.staged) continue;
         const std::string store = format("{}/{}", plan.stages.folder, index.stages.size());
         index.stages.push_back(within("the stage of " + mount.destination,
-                                      [&] { return pack_stage(image, open_folder(store)); }));
+                                      [&] { return snapshot::pack_stage(image, open_folder(store)); }));
     }
     phases::end("files");
     image.add_memory(state->data, [&](std::span<std::byte> room) {
@@ -55,7 +55,8 @@ std::vector<std::string> describe_mounts(const oci::Spec& spec) {
     return mounts;
 }
 
-void take_checkpoint(GuestLink link, const Subject& subject, const Checkpointing& plan, ImageWriter& image) {
+void take_checkpoint(GuestLink link, const Subject& subject, const Checkpointing& plan,
+                     snapshot::ImageWriter& image) {
     image.index.mounts = describe_mounts(plan.spec);
     image.index.terminal = plan.spec.process.terminal;
     image.index.staged_since_ns = plan.stages.since_ns;

@@ -2,8 +2,8 @@
 #pragma once
 
 #include "executor/executor.h"
-#include "executor/vm/checkpoint/image_writer.h"
-#include "executor/vm/guest_link.h"
+#include "executor/vm/control/guest_link.h"
+#include "snapshot/image_writer.h"
 
 namespace runcell::executor::vm {
 
@@ -11,6 +11,7 @@ namespace runcell::executor::vm {
 std::vector<std::string> describe_mounts(const oci::Spec& spec);
 
 // The index must say already what machine it is.
-void take_checkpoint(GuestLink link, const Subject& subject, const Checkpointing& plan, ImageWriter& image);
+void take_checkpoint(GuestLink link, const Subject& subject, const Checkpointing& plan,
+                     snapshot::ImageWriter& image);
 
 }  // namespace runcell::executor::vm

@@ -1,0 +1,60 @@
+#pragma once
+
+#include <functional>
+#include <list>
+#include <map>
+#include <optional>
+
+#include "base/acceptor.h"
+#include "base/relay.h"
+#include "protocol/network.h"
+
+namespace runcell::guest {
+
+// Takes the connections of protocol/network.h, and joins streams to sockets in the guest.
+class StreamRouter {
+public:
+    using Taker = std::function<void(Fd connection)>;
+
+    explicit StreamRouter(EventLoop& loop);
+
+    Acceptor& acceptor() { return acceptor_; }  // It serves all of the init's listeners.
+
+    Taker on_network_channel;
+    std::function<void(const protocol::Endpoint& target, Fd connection)> on_inbound;
+    void expect_socket_channel(protocol::Ticket ticket, Taker take) {
+        socket_channels_[ticket] = std::move(take);
+    }
+    void forget_socket_channel(protocol::Ticket ticket) { socket_channels_.erase(ticket); }
+
+    // Keeps a client until the host connects with the ticket, or refuses it. Closes it if too many wait.
+    std::optional<protocol::Ticket> hold(Fd client);
+    void refuse(protocol::Ticket ticket) { held_.erase(ticket); }
+
+    void join(Fd one, Fd other) { joined_.join(std::move(one), std::move(other)); }
+
+    void hang_up();  // Drops every stream, and every client that waits for one.
+
+private:
+    struct Caller {
+        Fd connection;
+        EventLoop::Watch watch;
+        std::string greeting;
+    };
+
+    void take(Fd connection);
+    void read_greeting(std::list<Caller>::iterator caller);
+    void route(const protocol::StreamHeader& greeting, Fd connection);
+
+    EventLoop& loop_;
+    Acceptor acceptor_{loop_};
+    Fd listener_;
+    Acceptor::Watch listener_watch_;
+    std::list<Caller> callers_;
+    std::map<protocol::Ticket, Taker> socket_channels_;
+    std::map<protocol::Ticket, Fd> held_;
+    protocol::Ticket last_ticket_ = 0;
+    RelayedPairs joined_{loop_};
+};
+
+}  // namespace runcell::guest

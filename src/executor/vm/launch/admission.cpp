@@ -1,0 +1,118 @@
+#include "executor/vm/launch/admission.h"
+
+#include <sched.h>
+#include <sys/mount.h>
+#include <sys/stat.h>
+#include <sys/statfs.h>
+#include <sys/statvfs.h>
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "base/file.h"
+#include "container/devices.h"
+#include "container/namespaces.h"
+#include "fs/status.h"
+#include "protocol/guest_spec.h"
+
+namespace runcell::executor::vm {
+namespace {
+
+using oci::Mount;
+using protocol::is_mounted_in_guest;
+
+// The guest's kernel has these itself, so a node of the same number means what the config meant.
+bool exists_in_guest(const oci::Device& device) {
+    constexpr std::pair<std::uint32_t, std::uint32_t> also[] = {{1, 11}, {5, 2}, {10, 200}, {10, 229}};
+    const auto same = [&](const oci::Device& known) {
+        return known.major == device.major && known.minor == device.minor;
+    };
+    if (device.type != S_IFCHR) return device.type == S_IFIFO;
+    return std::ranges::any_of(container::standard_devices(), same) ||
+           std::ranges::count(also, std::pair(device.major, device.minor)) > 0;
+}
+
+void check_source(const Mount& mount) {
+    if (mount.kind != Mount::Kind::bind || is_mounted_in_guest(mount)) return;
+    // One that is missing may be made by an earlier mount; if not, the mount itself will say so.
+    const Fd source(::open(mount.source.c_str(), O_PATH | O_CLOEXEC));
+    if (!source) return;
+    if (fs::backing_of(source) == fs::Backing::sealed || mount.source == "/dev") {
+        fail("{}: {} belongs to the host's kernel, which a VM does not share", mount.origin, mount.source);
+    }
+    if (const mode_t mode = status_of(source).st_mode; !S_ISDIR(mode) && !S_ISREG(mode) && !S_ISSOCK(mode)) {
+        fail("{}: {} is a device or FIFO, which cannot cross into a VM", mount.origin, mount.source);
+    }
+}
+
+void check_namespaces(const oci::Namespaces& namespaces, bool joins_vm) {
+    for (const int flag : {CLONE_NEWPID, CLONE_NEWIPC, CLONE_NEWNS}) {
+        if (namespaces.creates(flag)) continue;
+        const std::string_view name = oci::namespace_kind(flag).name;
+        const oci::JoinedNamespace* joined = namespaces.joins(flag);
+        if (joined == nullptr || within(format("join the {} namespace", name),
+                                        [&] { return container::is_own_namespace(*joined); }))
+            fail("linux.namespaces: a VM cannot share its {} namespace with the host", name);
+        if (flag == CLONE_NEWNS) fail("linux.namespaces: a VM cannot join a mount namespace");
+        if (!joins_vm) {
+            fail(
+                "linux.namespaces: a VM cannot share its {} namespace with a process outside it; containers "
+                "share a VM if they share a network namespace",
+                name);
+        }
+    }
+    if (namespaces.joins(CLONE_NEWTIME) != nullptr)
+        fail("linux.namespaces: a VM cannot join a time namespace");
+}
+
+// What the host's side keeps of a source's options, by the rules of container/mounts.cpp.
+std::vector<std::string_view> inherited_options(const Mount& mount, const oci::Namespaces& namespaces) {
+    struct statfs source {};
+    if (mount.kind != Mount::Kind::bind || ::statfs(mount.source.c_str(), &source) < 0) return {};
+    std::vector<std::string_view> options;
+    const auto inherit = [&](std::initializer_list<Named<long>> flags) {
+        for (const auto& [option, flag] : flags) {
+            if ((source.f_flags & flag) != 0) options.push_back(option);
+        }
+    };
+    constexpr long no_symlinks = 0x2000;  // ST_NOSYMFOLLOW, which the C library lacks.
+    if (mount.flags.empty()) inherit({{"nosymfollow", no_symlinks}});
+    if (mount.flags.empty() || namespaces.has(CLONE_NEWUSER)) {
+        inherit({{"ro", ST_RDONLY}, {"nosuid", ST_NOSUID}, {"nodev", ST_NODEV}, {"noexec", ST_NOEXEC}});
+    }
+    if ((mount.flags.set & (MS_NOATIME | MS_NODIRATIME | MS_RELATIME | MS_STRICTATIME)) == 0) {
+        inherit({{"noatime", ST_NOATIME}, {"nodiratime", ST_NODIRATIME}});
+        if ((source.f_flags & (ST_NOATIME | ST_RELATIME)) == 0) options.emplace_back("strictatime");
+    }
+    return options;
+}
+
+}  // namespace
+
+void check_suits_vm(const oci::Spec& spec, bool joins_vm) {
+    check_namespaces(spec.namespaces, joins_vm);
+    for (const oci::Device& device : spec.devices) {
+        if (!exists_in_guest(device))
+            fail("{}: {} is a device of the host's, which a VM does not have", device.origin, device.path);
+    }
+    for (const Mount& mount : spec.mounts) check_source(mount);
+    if (!spec.seccomp_listener.path.empty())
+        fail("linux.seccomp.listenerPath: notifications cannot leave a VM");
+    if (spec.memory_policy) fail("linux.memoryPolicy: the host's memory nodes are not a VM's");
+    if (spec.resources.memory.disable_oom_killer) {
+        fail("linux.resources.memory.disableOOMKiller: the guest's cgroup v2 cannot do that");
+    }
+}
+
+Json with_inherited_options(Json config, const oci::Spec& spec) {
+    std::vector<Json> mounts = config["mounts"].items();
+    for (std::size_t index = 0; index < mounts.size(); ++index) {
+        for (const std::string_view option : inherited_options(spec.mounts.at(index), spec.namespaces)) {
+            mounts[index]["options"].push_back(option);
+        }
+    }
+    config["mounts"] = mounts;
+    return config;
+}
+
+}  // namespace runcell::executor::vm

@@ -1,0 +1,316 @@
+#include "executor/vm/launch/launch.h"
+
+#include <sched.h>
+#include <sys/utsname.h>
+#include <termios.h>
+
+#include <csignal>
+
+#include "base/clock.h"
+#include "base/file.h"
+#include "base/random.h"
+#include "base/socket.h"
+#include "container/identity.h"
+#include "container/init.h"
+#include "container/namespaces.h"
+#include "container/start_barrier.h"
+#include "container/terminal.h"
+#include "executor/vm/launch/admission.h"
+#include "executor/vm/launch/pod.h"
+#include "executor/vm/launch/volumes.h"
+#include "executor/vm/network/network.h"
+#include "executor/vm/network/socket_relay.h"
+#include "executor/vm/plan/guest_config.h"
+#include "executor/vm/plan/host_side.h"
+#include "executor/vm/stand_in/host_streams.h"
+#include "executor/vm/stand_in/podman_proc.h"
+#include "executor/vm/stand_in/stand_in.h"
+#include "executor/vm/witness/oom_witness.h"
+
+namespace runcell::executor::vm {
+namespace {
+
+// All that ties a stand-in to its guest process. It is made before the fork, so that both sides have it.
+struct GuestConnections {
+    GuestConnections(const oci::Process& process, int descriptors, const RestoreSource* origin = nullptr)
+        : streams(descriptors, process.terminal,
+                  origin != nullptr ? std::optional(origin->image.index().merged_output) : std::nullopt),
+          resumes(origin != nullptr) {
+        std::pair<Fd, Fd> ends = make_socket_pair();
+        guest = Channel(std::move(ends.first), protocol::reply_limit);
+        far_end = std::move(ends.second);
+        if (process.terminal) terminal = open_raw_terminal(process.console_size);
+    }
+
+    // The guest's terminal is the one line discipline. ONLCR stays set here, though it does nothing,
+    // so that the stand-in can tell if the master's holder turns it off.
+    static container::Terminal open_raw_terminal(const oci::ConsoleSize& size) {
+        container::Terminal opened = container::open_terminal(size);
+        termios settings{};
+        check(::tcgetattr(opened.slave.get(), &settings), "read terminal settings");
+        ::cfmakeraw(&settings);
+        check(::tcsetattr(opened.slave.get(), TCSANOW, &settings), "change terminal settings");
+        return opened;
+    }
+
+    void connect(const GuestLink& link) {
+        link.tell_monitor(resumes ? MonitorRequest(ConnectToHeldGuest{}) : ConnectToGuest{},
+                          {std::exchange(far_end, Fd()).get()});
+        streams.connect(link);
+    }
+
+    void spawn(const GuestLink& link, const auto& request) {
+        guest.send(request);
+        const auto spawned = guest.receive<protocol::Spawned>(link.timeout());
+        phases::adopt_from_guest(spawned.phases);
+        streams.attach(spawned.process);
+    }
+
+    HostStreams streams;
+    bool resumes;
+    Channel guest;
+    Fd far_end;
+    container::Terminal terminal;
+};
+
+// What the first stand-in finds once it is inside, sent with a descriptor of its root.
+struct Surroundings {
+    std::string hostname, domainname;
+    protocol::NamespaceIds namespaces;
+    bool has_network = false;  // More than a loopback.
+
+    void persist(Archive& archive) { archive(hostname, domainname, namespaces, has_network); }
+};
+
+void report_surroundings(const Channel& parent, const Fd& proc, bool has_network) {
+    utsname names{};
+    check(::uname(&names), "read the hostname");
+    const auto id_of = [&](std::string_view kind) {
+        return status_of(open_file(format("self/ns/{}", kind), O_PATH, 0, proc.get())).st_ino;
+    };
+    parent.send(
+        Surroundings{
+            names.nodename, names.domainname, {id_of("pid"), id_of("ipc"), id_of("uts")}, has_network},
+        {open_file("/", O_PATH).get()});
+}
+
+int namespaces_for_monitor(const oci::Namespaces& namespaces) {
+    int flags = namespaces.created & (CLONE_NEWUSER | CLONE_NEWNET | CLONE_NEWIPC | CLONE_NEWUTS);
+    const oci::JoinedNamespace* users = namespaces.joins(CLONE_NEWUSER);
+    return users != nullptr && !container::is_own_namespace(*users) ? flags | CLONE_NEWUSER : flags;
+}
+
+// A guest that dies or stays silent shows as a broken connection. The monitor knows more.
+auto with_guest(GuestLink& link, const Fd& state_folder, std::invocable auto step) try {
+    return step();
+} catch (const ChannelBroken& broken) {
+    const std::string symptom = format("the guest did not start: {}", broken.what());
+    link.abort(symptom);
+    const std::string fault = read_fault(state_folder);
+    throw GuestFailed(fault.empty() ? symptom : fault);
+}
+
+// The steps of bringing a container into a VM, in order. `network` is null if the VM is another's.
+class ContainerLaunch {
+public:
+    ContainerLaunch(const Subject& subject, const Launch& launch, const Creation& creation, Network* network,
+                    const RestoreSource* origin = nullptr)
+        : subject_(subject),
+          launch_(launch),
+          creation_(creation),
+          network_(network),
+          volumes_(spec_, network == nullptr),
+          connections_(spec_.process, launch.descriptors, origin) {}
+
+    // Returns once the stand-in has made the host's side of the mounts.
+    void start_processes(const WitnessPlan& witness) {
+        witness_ = spawn_oom_witness(witness);
+        init_.emplace(host_side_, subject_.cgroup,
+                      container::InitOptions{.no_pivot = creation_.no_pivot, .populate_dev = false},
+                      [this](Channel& parent, const Fd& proc) -> int { become_stand_in(parent, proc); });
+        creation_.on_first_process(process());
+        init_->wait_for_mounts();
+    }
+
+    const Process& process() { return init_->child().process; }
+
+    void connect(const GuestLink& link) { connections_.connect(link); }
+    void run_hooks() const { init_->proceed(creation_.on_mounted()); }
+
+    const Surroundings& await_root() {
+        Channel& stand_in = init_->child().channel;
+        surroundings_ = stand_in.receive<Surroundings>();
+        root_ = stand_in.take_fd();
+        volumes_.receive(stand_in);
+        sockets_ = SocketRelay(spec_, root_);
+        return surroundings_;
+    }
+
+    protocol::CreateContainer add_exports(GuestLink& link) const {
+        const fs::Authority authority = authority_of(spec_.process);
+        link.ask_monitor(AddExport{subject_.id, authority}, {root_.get(), export_sockets_.second.get()});
+        std::vector<protocol::SharedFolder> folders = volumes_.share(link, subject_.id, authority);
+        for (const auto& [destination, stage, is_mount] : creation_.stages) {
+            const auto name = link.ask_monitor<std::string>(
+                AddStage{subject_.id, stage.screen, stage.one_owner},
+                {stage.lower.get(), stage.upper.get(), stage.work.get(), stage.journal.get()});
+            folders.push_back({destination, name, "/"});
+        }
+        return {.id = subject_.id,
+                .seed = random_value<protocol::Seed>(),
+                .config = config_for_guest(with_inherited_options(creation_.config, spec_), spec_).dump(),
+                .hostname = surroundings_.hostname,
+                .domainname = surroundings_.domainname,
+                .seccomp = launch_.seccomp,
+                .new_keyring = launch_.new_keyring,
+                .outlasts_sandbox = network_ == nullptr && is_in_podman_pod(spec_),
+                .namespaces = surroundings_.namespaces,
+                .folders = std::move(folders),
+                .shared_memory = engines_shared_memory(spec_),
+                .sockets = sockets_.bound(),
+                .streams = connections_.streams.layout()};
+    }
+
+    void spawn(const GuestLink& link, protocol::CreateContainer request) {
+        request.wall_time_ns = wall_time().count();
+        connections_.spawn(link, protocol::Request(std::move(request)));
+    }
+
+    void resume(const GuestLink& link, const protocol::CreateContainer& fresh) {
+        const std::string resources =
+            resources_for_guest(Field(creation_.config)["linux"]["resources"].json()).dump();
+        connections_.spawn(link, protocol::ResumeContainer{fresh.id, fresh.seed, wall_time().count(),
+                                                           resources, fresh.hostname, fresh.domainname,
+                                                           fresh.namespaces, fresh.sockets});
+    }
+
+    Pending finish() {
+        sockets_.start(subject_, launch_, creation_, process(),
+                       (namespaces_for_monitor(spec_.namespaces) & CLONE_NEWUSER) != 0);
+        container::await_ready(init_->child().channel);
+        return {std::move(init_->child()), std::move(connections_.terminal.master)};
+    }
+
+private:
+    [[noreturn]] void become_stand_in(Channel& parent, const Fd& proc) {
+        std::optional<NetworkBarrier> barrier;
+        if (network_ != nullptr) barrier = network_->take_barrier(proc);
+        report_surroundings(parent, proc, barrier && barrier->has_news());
+        volumes_.offer(parent);
+        const Fd exported_mounts = show_processes_to_podman(spec_, proc);
+        // A member has nothing else on the host for its profile to bind.
+        if (network_ == nullptr) container::enter_apparmor_profile(spec_.process.apparmor_profile, proc);
+        stand_in({connections_.guest, connections_.streams, connections_.terminal.slave,
+                  creation_.start_listener.get(), creation_.exit_file.get(), ooms_.get(), witness_.get(),
+                  export_sockets_.first.get(), exported_mounts.get(), !spec_.hooks.start_container.empty()},
+                 parent, std::move(barrier));
+    }
+
+    const Subject& subject_;
+    const Launch& launch_;
+    const Creation& creation_;
+    const oci::Spec& spec_ = launch_.spec;
+    Fd witness_;
+    Network* network_;
+    Volumes volumes_;
+    GuestConnections connections_;
+    const std::pair<Fd, Fd> export_sockets_ = make_socket_pair();
+    const Fd ooms_ = open_file(oom_file, O_WRONLY | O_CREAT | O_APPEND, 0600, subject_.folder.get());
+    const oci::Spec host_side_ = host_side_spec(spec_);
+    std::optional<container::Init> init_;
+    Surroundings surroundings_;
+    Fd root_;
+    SocketRelay sockets_;
+};
+
+}  // namespace
+
+Pending launch_container(const MonitorPlan& plan, const Subject& subject, const Launch& launch,
+                         const Creation& creation) {
+    SpawnedMonitor spawned = spawn_monitor(plan, subject.folder, subject.cgroup);
+    Child& monitor = spawned.child;
+    creation.on_helper(monitor.process);
+    phases::end("monitor");
+
+    const RestoreSource* origin = plan.origin ? &*plan.origin : nullptr;
+    if (origin != nullptr) origin->fill_stages(creation.stages);
+    Network network(launch.spec.namespaces);
+    const WitnessPlan witness{subject, plan.size.memory_mib * mebibyte,
+                              host_overhead(plan.size, plan.accelerator), &monitor.process,
+                              spawned.machine_inbox.get()};
+    ContainerLaunch steps(subject, launch, creation, &network, origin);
+    steps.start_processes(witness);
+    spawned.machine_inbox = Fd();
+    GuestLink link(std::move(monitor.channel), plan.settings.guest_timeout);
+    with_guest(link, subject.folder, [&] {
+        link.introduce({namespaces_for_monitor(launch.spec.namespaces)}, steps.process().pidfd());
+        steps.connect(link);
+    });
+    steps.run_hooks();
+    network.start_agent(subject, launch, creation, steps.process());
+    const bool has_network = steps.await_root().has_network;
+    with_guest(link, subject.folder, [&] {
+        const auto await_network = [&] {
+            network.await_agent(has_network || creation.policy, plan.settings.guest_timeout);
+        };
+        if (origin == nullptr) await_network();
+        protocol::CreateContainer request = steps.add_exports(link);
+        if (origin != nullptr) origin->restore_files(link);
+        link.await_guest();
+        phases::end("await-guest");
+        if (origin == nullptr) return steps.spawn(link, std::move(request));
+        steps.resume(link, request);
+        await_network();
+    });
+    Pending pending = steps.finish();
+    pending.monitor = std::move(monitor.process);
+    return pending;
+}
+
+Pending launch_member(GuestLink link, const Subject& subject, const Launch& launch,
+                      const Creation& creation) {
+    ContainerLaunch steps(subject, launch, creation, nullptr);
+    steps.start_processes({subject, 0, member_host_memory});
+    steps.run_hooks();
+    steps.await_root();
+    try {
+        steps.connect(link);
+        steps.spawn(link, steps.add_exports(link));
+    } catch (const ChannelBroken& broken) {
+        const std::string fault = read_fault(subject.folder);
+        fail("the VM that it joins did not answer: {}", fault.empty() ? broken.what() : fault);
+    }
+    return steps.finish();
+}
+
+Pending launch_process(GuestLink link, const Subject& subject, const Process& first, const Launch& launch,
+                       const Json& document) {
+    const oci::Process process = oci::parse_process(Field(document, "process"));
+    if (process.apparmor_profile != launch.spec.process.apparmor_profile &&
+        !process.apparmor_profile.empty()) {
+        fail("process.apparmorProfile: one profile confines a whole VM, so an exec cannot have another");
+    }
+    if (!process.initial_cpus.empty() || !process.final_cpus.empty()) {
+        fail("process.execCPUAffinity: the host's processors are not a VM's");
+    }
+    GuestConnections connections(process, launch.descriptors);
+    const StandInPlan plan{connections.guest, connections.streams, connections.terminal.slave};
+    Child child =
+        container::join_container(first, subject.cgroup, {.oom_score_adj = process.oom_score_adj},
+                                  [&](Channel& parent, const Fd&) -> int { stand_in(plan, parent); });
+    try {
+        link.ask_monitor(GrantAuthority{subject.id, authority_of(process)});
+        connections.connect(link);
+        const protocol::ExecProcess request{subject.id, process_for_guest(document).dump(), launch.cgroups,
+                                            connections.streams.layout()};
+        connections.spawn(link, protocol::Request(request));
+        container::await_ready(child.channel);
+    } catch (...) {
+        child.process.signal(SIGKILL);
+        child.process.reap();
+        throw;
+    }
+    return {std::move(child), std::move(connections.terminal.master)};
+}
+
+}  // namespace runcell::executor::vm

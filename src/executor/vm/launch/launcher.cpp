@@ -1,0 +1,108 @@
+#include "executor/vm/launch/launcher.h"
+
+#include "base/phases.h"
+#include "executor/network/policing.h"
+#include "executor/vm/launch/admission.h"
+#include "executor/vm/launch/launch.h"
+#include "executor/vm/launch/pod.h"
+#include "executor/vm/templates/cache.h"
+#include "executor/vm/vm_executor.h"
+
+namespace runcell::executor::vm {
+namespace {
+
+// A container gets a new VM, a clone of a checkpoint's, or a place in its pod's.
+class VmLauncher final : public Launcher {
+public:
+    explicit VmLauncher(const VmSettings& settings) : settings_(settings) {}
+
+    std::int64_t admit_checkpoint(const oci::Spec& spec, const Restoration& plan) override {
+        require_checkpoints(settings_.accelerator.value_or(Accelerator::kvm));
+        return origin_.emplace(plan, spec, settings_).image.index().staged_since_ns;
+    }
+
+    oci::Resources admit(const oci::Spec& spec, const std::string& state_root) override {
+        pod_ = find_pod(state_root, spec.namespaces, settings_.guest_timeout);
+        check_suits_vm(spec, pod_.has_value());
+        if (pod_ && origin_)
+            fail("a checkpoint is a whole VM, and cannot join that of container {}", pod_->notice.id);
+        return pod_ ? admit_member(spec, *pod_) : admit_first(spec);
+    }
+
+    std::unique_ptr<Executor> make_executor() const override { return make_vm_executor(settings_, vm_); }
+
+    Pending create(const Subject& subject, const Launch& launch, const Creation& creation) override {
+        if (pod_) return join_vm(subject, launch, creation);
+        Pending pending = start_vm(subject, launch, creation);
+        const oci::Cpu& cpu = launch.spec.resources.cpu;
+        if (cpu.quota || cpu.burst)
+            subject.cgroup.update({.cpu = {.quota = cpu.quota, .burst = cpu.burst, .period = cpu.period}});
+        post_notice(subject, pending.child.process, launch.spec.namespaces, vm_.to_json());
+        return pending;
+    }
+
+private:
+    oci::Resources admit_first(const oci::Spec& spec) {
+        if (!origin_) check_firmware(settings_);
+        vm_.size = origin_ ? origin_->size() : size_for(spec, settings_);
+        vm_.accelerator = origin_ ? Accelerator::kvm : choose_accelerator(settings_);
+        vm_.guest_timeout = settings_.guest_timeout;
+        vm_.firmware = name_firmware(settings_);
+        oci::Resources resources = host_resources(spec.resources, vm_.size, vm_.accelerator);
+        // Set once the guest is up: a small one would stretch the boot past its deadline.
+        resources.cpu.quota.reset();
+        resources.cpu.burst.reset();
+        return resources;
+    }
+
+    oci::Resources admit_member(const oci::Spec& spec, const Pod& pod) {
+        const VmState joined = VmState::from_json(Field(pod.notice.executor));
+        vm_ = {joined.accelerator, joined.size, settings_.guest_timeout, "",
+               VmState::First{pod.notice.id, pod.notice.cgroup}};
+        if (settings_.accelerator.value_or(vm_.accelerator) != vm_.accelerator)
+            fail("the VM of container {}, which this one would join, runs on {}", pod.notice.id,
+                 name_of(vm_.accelerator));
+        check_suits_pod(spec, pod);
+        within("linux.resources", [&] { check_fits(spec.resources, vm_.size, std::nullopt); });
+        return member_host_resources(spec.resources);
+    }
+
+    Pending start_vm(const Subject& subject, const Launch& launch, const Creation& creation) const {
+        TemplateCache templates(settings_, vm_.size);
+        const bool from_template = vm_.accelerator == Accelerator::kvm && !settings_.cold_boot && !origin_;
+        const Fd saved = from_template ? templates.obtain() : Fd();
+        phases::end("template");
+        try {
+            return launch_container({settings_, vm_.accelerator, vm_.size, saved, launch.spec.process,
+                                     origin_, pod_memory_limit(launch.spec)},
+                                    subject, launch, creation);
+        } catch (const GuestFailed&) {
+            templates.discard();
+            throw;
+        }
+    }
+
+    Pending join_vm(const Subject& subject, const Launch& launch, const Creation& creation) const {
+        if (creation.policy && policy_in_force(pod_->folder).dump() != creation.policy->to_json().dump()) {
+            fail(
+                "the network policy cannot be enforced: the VM of container {}, which this one would "
+                "join, has another or none",
+                pod_->notice.id);
+        }
+        link_to_monitor(*pod_, subject.folder);
+        return launch_member({subject.folder, vm_.guest_timeout}, subject, launch, creation);
+    }
+
+    const VmSettings& settings_;
+    VmState vm_;
+    std::optional<Pod> pod_;
+    std::optional<RestoreSource> origin_;
+};
+
+}  // namespace
+
+std::unique_ptr<Launcher> make_vm_launcher(const VmSettings& settings) {
+    return std::make_unique<VmLauncher>(settings);
+}
+
+}  // namespace runcell::executor::vm

@@ -1,0 +1,117 @@
+#include "executor/vm/launch/pod.h"
+
+#include <sched.h>
+#include <unistd.h>
+
+#include "base/file.h"
+#include "executor/vm/control/guest_link.h"
+#include "executor/vm/network/network.h"
+
+namespace runcell::executor::vm {
+namespace {
+
+std::uint64_t inode_of(const std::string& path) {
+    return status_of(open_file(path, O_PATH)).st_ino;
+}
+
+int binding_namespace(const oci::Namespaces& namespaces) {
+    return is_on_host_network(namespaces) ? CLONE_NEWIPC : CLONE_NEWNET;
+}
+
+std::string notice_name(std::uint64_t namespace_inode) {
+    return format("pod-{}", namespace_inode);
+}
+
+PodNotice parse_notice(const std::string& id, const Json& document) {
+    const Field notice(document);
+    return {id, notice["executor"].json(), notice["cgroup"].json(),
+            notice["userNamespace"].as<std::uint64_t>()};
+}
+
+// A VM that has ended no longer holds its namespace, whose number may now be another's.
+bool is_running(const Pod& pod, std::chrono::seconds timeout) try {
+    GuestLink link(pod.folder, timeout);
+    if (container::Cgroup::from_json(Field(pod.notice.cgroup)).frozen())
+        fail("linux.namespaces: container {}, whose VM this one would join, is paused", pod.notice.id);
+    link.ask_monitor(AreYouThere{});
+    return true;
+} catch (const ChannelBroken&) {
+    return false;
+} catch (const SystemError& error) {
+    if (error.code() == ENOENT) return false;  // It is being deleted.
+    throw;
+}
+
+}  // namespace
+
+void post_notice(const Subject& first, const Process& stand_in, const oci::Namespaces& namespaces,
+                 const Json& executor) {
+    const auto own = [&](int flag) {
+        return inode_of(format("/proc/{}/ns/{}", stand_in.pid(), oci::namespace_kind(flag).file));
+    };
+    const Json notice = Json::object(
+        {{"executor", executor}, {"cgroup", first.cgroup.to_json()}, {"userNamespace", own(CLONE_NEWUSER)}});
+    replace_file(notice_name(own(binding_namespace(namespaces))), notice.dump(), first.folder);
+}
+
+std::optional<Pod> find_pod(const std::string& state_root, const oci::Namespaces& namespaces,
+                            std::chrono::seconds timeout) {
+    const oci::JoinedNamespace* joined = namespaces.joins(binding_namespace(namespaces));
+    if (joined == nullptr || !exists(joined->path) || !exists(state_root)) return std::nullopt;
+    const std::string name = notice_name(inode_of(joined->path));
+    const Fd root = open_folder(state_root);
+    for (const std::string& id : list_folder(root)) {
+        if (!exists(format("{}/{}", id, name), root.get())) continue;
+        Fd folder = open_if_exists(id, O_RDONLY | O_DIRECTORY | O_NOFOLLOW, root.get());
+        if (!folder || status_of(folder).st_uid != ::geteuid()) continue;
+        const Fd notice = open_if_exists(name, O_RDONLY, folder.get());
+        if (!notice) continue;
+        Pod pod{parse_notice(id, Json::parse(read_to_end(notice.get()))), std::move(folder)};
+        if (is_running(pod, timeout)) return pod;
+    }
+    return std::nullopt;
+}
+
+bool is_in_podman_pod(const oci::Spec& spec) {
+    return spec.annotations.contains("io.kubernetes.cri-o.SandboxID");
+}
+
+void check_suits_pod(const oci::Spec& spec, const Pod& pod) {
+    const oci::JoinedNamespace* users = spec.namespaces.joins(CLONE_NEWUSER);
+    if (spec.namespaces.creates(CLONE_NEWUSER) ||
+        inode_of(users != nullptr ? users->path : "/proc/self/ns/user") != pod.notice.user_namespace) {
+        fail("linux.namespaces: to join the VM of container {}, this one must share its user namespace",
+             pod.notice.id);
+    }
+    within("linux.resources", [&] { check_suits_member(spec.resources); });
+}
+
+// Only the host can apply these, and only to the whole VM.
+void check_suits_member(const oci::Resources& resources) {
+    const oci::BlockIo& io = resources.block_io;
+    const Named<bool> settings[] = {
+        {"cpu.cpus", !resources.cpu.cpus.empty()},
+        {"cpu.mems", !resources.cpu.mems.empty()},
+        {"cpu.realtimeRuntime", resources.cpu.realtime_runtime.has_value()},
+        {"blockIO", io.weight || io.leaf_weight || !io.device_weights.empty() || !io.read_bps.empty() ||
+                        !io.write_bps.empty() || !io.read_iops.empty() || !io.write_iops.empty()},
+        {"network", resources.network_class || !resources.network_priorities.empty()}};
+    const auto refuse = [](std::string_view name) {
+        fail("{}: it holds for a whole VM, so only the VM's first container can set it", name);
+    };
+    for (const auto& [name, is_set] : settings) {
+        if (is_set) refuse(name);
+    }
+    for (const auto& [key, value] : resources.unified) {
+        if (key.starts_with("cpu") || key.starts_with("io.")) refuse("unified." + key);
+    }
+}
+
+void link_to_monitor(const Pod& pod, const Fd& member_folder) {
+    for (const char* name : {monitor_socket, fault_file}) {
+        check(::linkat(pod.folder.get(), name, member_folder.get(), name, 0), "join the VM of container",
+              pod.notice.id);
+    }
+}
+
+}  // namespace runcell::executor::vm

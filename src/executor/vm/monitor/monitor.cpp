@@ -1,0 +1,294 @@
+#include "executor/vm/monitor/monitor.h"
+
+#include <sys/prctl.h>
+#include <unistd.h>
+
+#include <csignal>
+#include <map>
+
+#include "base/acceptor.h"
+#include "base/descriptor_limit.h"
+#include "base/file.h"
+#include "base/log.h"
+#include "base/overloaded.h"
+#include "base/phases.h"
+#include "base/socket.h"
+#include "container/scheduling.h"
+#include "executor/vm/monitor/checkpoint_loading.h"
+#include "executor/vm/monitor/devices.h"
+#include "executor/vm/monitor/exports.h"
+#include "executor/vm/monitor/requests.h"
+#include "executor/vm/monitor/tmpfs_account.h"
+#include "protocol/messages.h"
+#include "sandbox/confinement.h"
+#include "vmm/kvm/machine.h"
+#include "vmm/qemu/machine.h"
+
+namespace runcell::executor::vm {
+namespace {
+
+using namespace std::chrono_literals;
+
+class Monitor {
+public:
+    // Acquires everything that it will need from the host.
+    Monitor(const MonitorPlan& plan, const container::Cgroup& cgroup, const Fd& fault, const Fd& witness)
+        : fault_(fault),
+          origin_(plan.origin),
+          jail_(plan.accelerator == Accelerator::kvm),
+          descriptor_budget_(claim_descriptors()),
+          devices_(loop_, jail_.take_own_descriptors(), descriptor_budget_),
+          tmpfs_(loop_, cgroup, tmpfs_terms(plan)) {
+        devices_.fuse.charge_to(tmpfs_);
+        const vmm::MachineConfig config = devices_.in_machine(
+            plan.settings, plan.size, [this](const std::string& reason) { end_in_fault(reason); });
+        devices_.vsock.on_guest_ready = [this] {
+            phases::end("boot");
+            announce_guest();
+        };
+        exports_.on_first_removed = [this] { log_counts(); };
+        devices_.vsock.on_guest_call = [this] { open_network_channel(); };
+        if (plan.accelerator == Accelerator::software) {
+            machine_ = vmm::qemu::launch(config, loop_);
+        } else {
+            auto machine = make_kvm_machine(plan, config);
+            kvm_machine_ = machine.get();
+            // Any one keeps the VM, and the rest of the vCPUs go with it.
+            send_all(witness, "k", {machine->descriptors().front()});
+            machine_ = std::move(machine);
+        }
+        phases::end(plan.saved_machine || origin_ ? "restore" : "load");
+    }
+
+    void run(Channel creator, const Fd& listener, const std::string& apparmor_profile) {
+        const std::optional<Owner> owner = creator.receive_unless_closed<Owner>();
+        if (!owner) return;
+        const Fd stand_in = creator.take_fd();
+        phases::end("await-owner");
+        jail_.enter(stand_in, owner->namespaces, apparmor_profile);
+        phases::end("confine");
+
+        const auto ending = loop_.watch(stand_in, EPOLLIN, [&](std::uint32_t) { loop_.stop(); });
+        const auto calls =
+            acceptor_.watch(listener, 0, [&](Fd caller) { add_client(Channel(std::move(caller))); });
+        add_client(std::move(creator));
+        try {
+            if (!origin_) machine_->start();
+            loop_.run();
+        } catch (const std::exception& error) {
+            end_in_fault(error.what());
+        }
+    }
+
+private:
+    struct Client {
+        Channel channel;
+        EventLoop::Watch watch;
+        bool awaits_guest = false;
+    };
+
+    TmpfsAccount::Terms tmpfs_terms(const MonitorPlan& plan) {
+        return {.overhead = host_overhead(plan.size, plan.accelerator),
+                .reserve = host_reserve(plan.size),
+                .pod_limit = plan.pod_memory_limit,
+                .guest_ram_in_tmpfs = [this] { return machine_->ram_in_tmpfs(); },
+                .connect_to_guest =
+                    [this](Fd stream) { devices_.vsock.connect(std::move(stream), protocol::memory_port); }};
+    }
+
+    std::unique_ptr<vmm::kvm::Machine> make_kvm_machine(const MonitorPlan& plan,
+                                                        const vmm::MachineConfig& config) {
+        using vmm::kvm::Machine;
+        if (plan.saved_machine) return std::make_unique<Machine>(config, loop_, plan.saved_machine);
+        if (!origin_) return std::make_unique<Machine>(config, loop_);
+        vmm::kvm::SavedMachine saved = load_machine(*origin_, fault_, pager_);
+        // The folder would lead out of the jail. This process never returns to their owner.
+        for (const Fd* held : {&origin_->image.folder(), &origin_->image.file()}) ::close(held->get());
+        return std::make_unique<Machine>(config, loop_, std::move(saved));
+    }
+
+    void save(const Channel& client) {
+        if (kvm_machine_ == nullptr || exports_.containers() != 1)
+            fail("its VM has other containers, and a pod cannot be checkpointed");
+        using Answer = std::optional<MachineState>;
+        kvm_machine_->save(
+            [&](std::span<const std::byte> memory, const vmm::kvm::Extents& data, std::string state) {
+                std::string files =
+                    devices_.fuse.save([&](const Fd& file) { client.send(Answer(), {file.get()}); });
+                client.send(Answer({std::move(state), std::move(files), data}));
+                for (const vmm::kvm::Extent& run : data)
+                    send_all(client.socket(), {reinterpret_cast<const char*>(&memory[run.offset]), run.size});
+            });
+    }
+
+    void restore_files(Channel& client) {
+        devices_.fuse.restore(origin_.value().image.index().files, [&](const Fd& file) {
+            client.send(Done{}, {file.get()});
+            client.receive<Done>();
+        });
+        phases::end("files");
+        machine_->start();
+        client.send(Done{});
+    }
+
+    void log_counts() const {
+        log::info(format("file requests served: {}", devices_.file_device.requests_served()));
+        if (pager_) log::info(pager_->summary());
+    }
+
+    void add_client(Channel channel) {
+        const int key = channel.socket().get();
+        EventLoop::Watch watch =
+            loop_.watch(channel.socket(), EPOLLIN, [this, key](std::uint32_t) { serve(key); });
+        clients_[key] = {std::move(channel), std::move(watch)};
+    }
+
+    void serve(int key) {
+        Channel& client = clients_.at(key).channel;
+        const Overloaded handle{
+            [&](const ConnectToGuest&) { devices_.vsock.connect(client.take_fd(), protocol::init_port); },
+            [&](const AwaitGuest&) {
+                clients_.at(key).awaits_guest = true;
+                if (devices_.vsock.guest_ready()) announce_guest();
+            },
+            [&](const AddExport& request) {
+                exports_.add(request, client);
+                client.send(Done{});
+            },
+            [&](const GrantAuthority& request) {
+                exports_.grant(request);
+                client.send(Done{});
+            },
+            [&](const ShareVolume& request) { client.send(exports_.share(request, client)); },
+            [&](const AddStage& request) { client.send(exports_.add(request, client)); },
+            [&](const AreYouThere&) { client.send(Done{}); },
+            [&](const RelayToGuest& request) { client.send(relay(client, request.greeting)); },
+            [&](const RegisterNetworkAgent&) {
+                network_agent_ = key;
+                network_channel_ = client.take_fd();
+                if (network_channel_wanted_) open_network_channel();
+            },
+            [&](const OpenNetworkChannel&) { open_network_channel(); },
+            [&](const AttachPort& request) { attach_port(client, request); },
+            [&](const DetachPort& request) {
+                devices_.net.detach(request.tag);
+                client.send(Done{});
+            },
+            [&](const SaveMachine&) { save(client); },
+            [&](const RestoreFiles&) { restore_files(client); },
+            [&](const ConnectToHeldGuest&) {
+                devices_.vsock.connect(client.take_fd(), protocol::resume_port);
+            },
+            [&](const AbortGuest& request) { end_in_fault(request.reason); }};
+        try {
+            std::visit(handle, client.receive<MonitorRequest>(1s));
+        } catch (const ChannelBroken&) {
+            clients_.erase(key);
+        } catch (const std::exception& error) {
+            client.send_failure(error.what());
+            clients_.erase(key);
+        }
+        // Its rules went with it, and the taps would now lead into the namespace's own stack.
+        if (key == network_agent_ && !clients_.contains(key)) end_in_fault("the VM's network keeper ended");
+    }
+
+    // The network agent is told of a failure and kept, since the VM would end with it.
+    void attach_port(Channel& agent, const AttachPort& request) try {
+        devices_.net.attach(request.tag, agent.take_fd(), request.framing);
+        agent.send(Done{});
+    } catch (const SystemError& error) {
+        agent.send_failure(error.what());
+    }
+
+    // Relays leave connections over for exec and kill, and descriptors for locks.
+    bool relay(Channel& helper, const protocol::StreamHeader& greeting) try {
+        Fd stream = helper.take_fd();
+        const std::size_t limit =
+            std::min(virtio::VsockDevice::connection_limit * 3 / 4, descriptor_budget_ / 2);
+        if (devices_.vsock.connections() >= limit) return false;
+        devices_.vsock.connect(std::move(stream), protocol::router_port, encode(greeting));
+        return true;
+    } catch (const SystemError&) {
+        return false;  // There was no descriptor for it.
+    }
+
+    void open_network_channel() {
+        network_channel_wanted_ = true;
+        if (!network_channel_) return;
+        const protocol::StreamHeader greeting{protocol::StreamHeader::Kind::network_channel};
+        devices_.vsock.connect(std::move(network_channel_), protocol::router_port, encode(greeting));
+    }
+
+    void announce_guest() {
+        for (auto& [key, client] : clients_) {
+            try {
+                if (std::exchange(client.awaits_guest, false)) client.channel.send(phases::recorded());
+            } catch (const ChannelBroken&) {
+                // Its watch will remove it.
+            }
+        }
+    }
+
+    void end_in_fault(const std::string& reason) {
+        loop_.stop();
+        if (std::exchange(faulted_, true)) return;
+        const std::string report = describe_fault(reason, *machine_);
+        write_all(fault_.get(), report);
+    }
+
+    const Fd& fault_;
+    const std::optional<RestoreSource>& origin_;
+    bool faulted_ = false;
+    sandbox::MonitorJail jail_;
+    EventLoop loop_;
+    Acceptor acceptor_{loop_};
+    std::size_t descriptor_budget_;
+    Devices devices_;
+    TmpfsAccount tmpfs_;
+    std::optional<snapshot::Pager> pager_;
+    std::unique_ptr<vmm::Machine> machine_;
+    vmm::kvm::Machine* kvm_machine_ = nullptr;
+    std::map<int, Client> clients_;
+    int network_agent_ = -1;  // Among the clients.
+    Fd network_channel_;
+    bool network_channel_wanted_ = false;
+    Exports exports_{loop_, devices_.files, devices_.fuse, descriptor_budget_};
+};
+
+}  // namespace
+
+SpawnedMonitor spawn_monitor(const MonitorPlan& plan, const Fd& state_folder, container::Cgroup& cgroup) {
+    const Fd listener = listen_at(state_folder, monitor_socket);
+    const Fd fault = open_file(fault_file, O_WRONLY | O_CREAT | O_EXCL, 0600, state_folder.get());
+    std::pair<Fd, Fd> to_witness = make_socket_pair();
+    Child monitor = spawn({.cgroup = cgroup.birth_folder()}, [&](Channel& creator) {
+        phases::begin("monitor");
+        log::leave_standard_error();
+        try {
+            cgroup.enter();
+            container::reset_affinity();
+            container::claim_privileged_limits({.oom_score_adj = plan.process.oom_score_adj});
+            check(::setsid(), "start a session");
+            ::prctl(PR_SET_NAME, "runcell-monitor");
+            replace_standard_streams(open_file("/dev/null", O_RDWR));
+            close_all_except({creator.socket().get(), listener.get(), fault.get(), log::descriptor(),
+                              plan.saved_machine.get(), to_witness.first.get(),
+                              plan.origin ? plan.origin->image.folder().get() : -1,
+                              plan.origin ? plan.origin->image.file().get() : -1});
+            // A guest's write must fail, not end the monitor.
+            for (const int number : {SIGPIPE, SIGXFSZ}) std::signal(number, SIG_IGN);
+            ::umask(0);
+            Monitor running(plan, cgroup, fault, to_witness.first);
+            running.run(Channel(duplicate(creator.socket().get())), listener, plan.process.apparmor_profile);
+            // The kernel takes it apart quicker than destructors would. QEMU, though, must be waited for.
+            if (plan.accelerator == Accelerator::kvm) ::_exit(0);
+            return 0;
+        } catch (const std::exception& error) {
+            write_all(fault.get(), error.what());
+            return 1;
+        }
+    });
+    return {std::move(monitor), std::move(to_witness.second)};
+}
+
+}  // namespace runcell::executor::vm

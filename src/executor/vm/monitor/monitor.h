@@ -1,0 +1,29 @@
+// The process that runs one VM and serves its devices.
+#pragma once
+
+#include "base/process.h"
+#include "container/cgroup/cgroup.h"
+#include "executor/vm/checkpoint/restoring.h"
+#include "executor/vm/plan/sizing.h"
+#include "executor/vm/vm_settings.h"
+
+namespace runcell::executor::vm {
+
+struct MonitorPlan {
+    const VmSettings& settings;
+    Accelerator accelerator;
+    VmSize size;
+    const Fd& saved_machine;      // A template to resume, or none.
+    const oci::Process& process;  // For the OOM score and the AppArmor profile.
+    const std::optional<RestoreSource>& origin;
+    std::optional<std::uint64_t> pod_memory_limit;
+};
+
+struct SpawnedMonitor {
+    Child child;       // The channel is its first client. It must be sent an Owner.
+    Fd machine_inbox;  // Keeps a KVM machine alive: see oom_witness.h.
+};
+
+SpawnedMonitor spawn_monitor(const MonitorPlan& plan, const Fd& state_folder, container::Cgroup& cgroup);
+
+}  // namespace runcell::executor::vm

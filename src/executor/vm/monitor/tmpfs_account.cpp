@@ -1,0 +1,146 @@
+#include "executor/vm/monitor/tmpfs_account.h"
+
+#include <linux/magic.h>
+#include <poll.h>
+#include <sys/epoll.h>
+#include <sys/uio.h>
+#include <unistd.h>
+
+#include "base/file.h"
+#include "base/path.h"
+#include "base/socket.h"
+#include "container/cgroup/folders.h"
+#include "executor/vm/memory_use.h"
+#include "executor/vm/vm_settings.h"
+#include "fs/file_system.h"
+
+namespace runcell::executor::vm {
+namespace {
+
+constexpr std::uint64_t least_step = 2 * mebibyte;
+
+std::string read_again(const Fd& file) {
+    std::string text(8192, '\0');
+    const iovec room{text.data(), text.size()};
+    text.resize(check(::preadv(file.get(), &room, 1, 0), "read the VM's cgroup"));
+    return text;
+}
+
+std::uint64_t number_in(const Fd& file) {
+    return cgroup::parse_limit(trim(read_again(file))).value_or(0);
+}
+
+std::uint64_t less(std::uint64_t from, std::uint64_t amount) {
+    return from - std::min(from, amount);
+}
+
+}  // namespace
+
+TmpfsAccount::TmpfsAccount(EventLoop& loop, const container::Cgroup& cgroup, Terms terms)
+    : terms_(std::move(terms)), allowance_(least_step) {
+    const cgroup::Folders folders{cgroup.hierarchies()};
+    const std::string* folder = folders.holding("memory.stat");
+    if (folder == nullptr) return;
+    const bool v2 = folders.pure_v2();
+    limit_file_ = open_if_exists(join_path(*folder, v2 ? "memory.max" : "memory.limit_in_bytes"), O_RDONLY);
+    if (!limit_file_) return;
+    usage_file_ = open_file(join_path(*folder, v2 ? "memory.current" : "memory.usage_in_bytes"), O_RDONLY);
+    stat_file_ = open_file(join_path(*folder, "memory.stat"), O_RDONLY);
+
+    // Most VMs never need the connection, so it is made when there is something to say.
+    std::tie(to_guest_, far_end_) = make_socket_pair();
+    set_nonblocking(to_guest_);
+    far_end_watch_ = loop.watch(far_end_, EPOLLIN, [this, &loop](std::uint32_t) {
+        watch_ = loop.watch(to_guest_, EPOLLIN, [this](std::uint32_t) { hear_guest(); });
+        far_end_watch_ = {};
+        terms_.connect_to_guest(std::move(far_end_));
+    });
+}
+
+std::uint64_t TmpfsAccount::Reading::step() const {
+    return std::clamp(limit / 64, least_step, 16 * mebibyte);
+}
+
+std::optional<TmpfsAccount::Reading> TmpfsAccount::measure() {
+    const std::optional<std::uint64_t> own =
+        limit_file_ ? finite_limit(number_in(limit_file_)) : std::nullopt;
+    if (!own && (!limit_file_ || !terms_.pod_limit)) return std::nullopt;
+    // On either side, so that RAM which the guest takes or returns meanwhile is never taken for files.
+    const std::uint64_t ram_before = terms_.guest_ram_in_tmpfs();
+    const std::string counters = read_again(stat_file_);
+    const std::uint64_t ram = std::max(ram_before, terms_.guest_ram_in_tmpfs());
+    const auto counter = [&](std::string_view key) { return cgroup::keyed_number(counters, key); };
+    const Reading now{own ? less(*own, terms_.overhead) : *terms_.pod_limit, less(counter("shmem"), ram),
+                      unreclaimable_memory(counter)};
+    peak_usage_ = number_in(usage_file_);
+    step_ = now.step();
+    return now;
+}
+
+void TmpfsAccount::tell_guest(const std::optional<Reading>& now, std::uint64_t more, bool urgent) {
+    const std::uint64_t bytes = now ? (now->files + more) / now->step() * now->step() : 0;
+    if (bytes == told_ && !urgent) return;
+    const protocol::HostFiles news{bytes, now ? now->limit : 0, urgent ? 1U : 0U};
+    // A guest that does not listen only brings its own refusals nearer.
+    if (::write(to_guest_.get(), &news, sizeof news) == sizeof news) told_ = bytes;
+}
+
+void TmpfsAccount::hear_guest() {
+    char requests[256];
+    if (::read(to_guest_.get(), requests, sizeof requests) <= 0) {
+        watch_ = {};
+        return;
+    }
+    const std::lock_guard lock(mutex_);
+    tell_guest(measure());
+}
+
+void TmpfsAccount::charge(const Growth& growth) {
+    constexpr int pause_ms = 100, pauses_per_round = 20,
+                  rounds = 5;  // The guest reports free pages in rounds.
+    std::unique_lock lock(mutex_);
+    for (int pauses = 0; growth.bytes > allowance_; ++pauses) {
+        const std::optional<Reading> now = measure();
+        if (!now) {
+            allowance_ = least_step;
+            return tell_guest(now);
+        }
+        // An overlay does not say what lies under it. There, only what has been written already is known.
+        const long type = growth.file_system_type();
+        const bool is_tmpfs = type == TMPFS_MAGIC;
+        const bool may_be_memory =
+            is_tmpfs || type == RAMFS_MAGIC || (type == OVERLAYFS_SUPER_MAGIC && now->files >= now->step());
+        const std::uint64_t bytes = is_tmpfs        ? growth.bytes
+                                    : may_be_memory ? std::min(growth.bytes, now->step())
+                                                    : 0;
+
+        const std::uint64_t within_limit = less(now->limit, now->files + least_step);
+        const std::uint64_t in_cgroup =
+            less(now->limit + terms_.overhead, now->unreclaimable + terms_.reserve);
+        if ((bytes > within_limit && !growth.is_write_back) || pauses == pauses_per_round * rounds) {
+            allowance_ = 0;
+            tell_guest(now);
+            fs::refuse(ENOMEM);
+        }
+        if (bytes <= in_cgroup) {
+            allowance_ = std::min(now->step(), less(within_limit, bytes));
+            return tell_guest(now, is_tmpfs ? bytes : 0);
+        }
+        tell_guest(now, bytes, pauses % pauses_per_round == 0);
+        lock.unlock();
+        ::poll(nullptr, 0, pause_ms);
+        lock.lock();
+    }
+    allowance_ -= growth.bytes;
+}
+
+// At once, or a workload that removes its files to make room would be killed for using that room.
+void TmpfsAccount::refund() {
+    if (told_ == 0) return;
+    const std::lock_guard lock(mutex_);
+    const std::uint64_t usage = number_in(usage_file_);
+    peak_usage_ = std::max(peak_usage_, usage);
+    if (usage + step_ < peak_usage_) tell_guest(measure());
+}
+
+}  // namespace runcell::executor::vm

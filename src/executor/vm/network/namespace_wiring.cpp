@@ -1,0 +1,130 @@
+#include "executor/vm/network/namespace_wiring.h"
+
+#include <sys/socket.h>
+
+#include "base/socket.h"
+#include "base/text.h"
+#include "net/netlink/nftables.h"
+
+namespace runcell::executor::vm {
+namespace {
+
+using protocol::Link;
+
+constexpr std::size_t link_limit = 256;
+
+// An abstract socket's name is unique in its network namespace, and is free again when its holder ends.
+Fd claim_namespace() {
+    const UnixAddress address(std::string(1, '\0') + "runcell-vm");
+    Fd claim = make_unix_socket(SOCK_STREAM | SOCK_NONBLOCK);
+    if (::bind(claim.get(), address.get(), address.size) < 0) {
+        // The holder may be ending. It never accepts, so this connection lasts as long as it does.
+        const Fd witness = make_unix_socket(SOCK_STREAM | SOCK_NONBLOCK);
+        if (::connect(witness.get(), address.get(), address.size) == 0)
+            wait_readable({witness.get()}, std::chrono::seconds(2));
+        if (::bind(claim.get(), address.get(), address.size) < 0)
+            fail("linux.namespaces: another VM has this network namespace");
+    }
+    check(::listen(claim.get(), 16), "claim the network namespace");
+    return claim;
+}
+
+}  // namespace
+
+NamespaceWiring::NamespaceWiring(MonitorLink& monitor, std::string tun, net::PolicyFilter* policy_filter)
+    : claim_(claim_namespace()), monitor_(monitor), tun_(std::move(tun)), policy_filter_(policy_filter) {}
+
+// An interface may be renamed or removed between the survey and the rules.
+NamespaceWiring::Outcome NamespaceWiring::follow() {
+    Outcome outcome = follow_once();
+    return outcome.failure.empty() || cut_off_ ? outcome : follow_once();
+}
+
+NamespaceWiring::Outcome NamespaceWiring::follow_once() {
+    events_.discard_events();
+    std::set<int> taps;
+    for (const auto& [index, port] : ports_) {
+        if (port.diversion) taps.insert(port.diversion->tap_index());
+    }
+    net::Survey survey = net::survey(routes_, taps);
+    Outcome outcome{std::move(survey.state)};
+    std::vector<Link>& links = outcome.state.links;
+    if (links.size() > link_limit) fail("the network namespace has more than {} interfaces", link_limit);
+    if (!survey.unsupported.empty()) outcome.failure = survey.unsupported.front();
+
+    for (auto port = ports_.begin(); port != ports_.end();) {
+        const auto link = std::ranges::find(links, port->first, &Link::index);
+        if (link == links.end() || link->name != port->second.name) release(port->second);
+        port = link == links.end() ? ports_.erase(port) : std::next(port);
+    }
+    for (Link& link : links) {
+        link.tag = port_for(link.index).tag;
+        // With offloads, a guest could have the host rewrite a packet after it has been judged.
+        link.offloads = policy_filter_ == nullptr;
+    }
+    if (std::string objection = check_firewall(); !objection.empty()) {
+        cut_off();
+        return {std::move(outcome.state), std::move(objection)};
+    }
+    cut_off_ = false;
+    for (const Link& link : links) {
+        Port& port = ports_.at(link.index);
+        try {
+            // Engines rename an interface before they bring it up.
+            if (link.up && !port.diversion) divert(port, link);
+        } catch (const ChannelBroken&) {
+            throw;
+        } catch (const std::exception& error) {
+            release(port);  // So that it is tried again.
+            if (outcome.failure.empty()) outcome.failure = format("{}: {}", link.name, error.what());
+        }
+    }
+    return outcome;
+}
+
+std::string NamespaceWiring::check_firewall() try {
+    const std::string rules = firewall_.find_skipped_rules(!ports_.empty());
+    if (rules.empty()) return {};
+    return format(
+        "the network namespace has rules that a VM's packets would skip, in {}, so the VM cannot use it: "
+        "move them outside the namespace or into the container, or use the host executor",
+        rules);
+} catch (const std::runtime_error& error) {
+    return format("look for a firewall: {}", error.what());
+}
+
+void NamespaceWiring::cut_off() {
+    cut_off_ = true;
+    for (auto& [index, port] : ports_) release(port);
+}
+
+NamespaceWiring::Port& NamespaceWiring::port_for(int index) {
+    Port& port = ports_[index];
+    for (std::uint16_t tag = 1; port.tag == 0; ++tag) {
+        if (std::ranges::none_of(ports_, [&](const auto& other) { return other.second.tag == tag; }))
+            port.tag = tag;
+    }
+    return port;
+}
+
+void NamespaceWiring::divert(Port& port, const Link& link) {
+    if (!filter_) filter_ = net::nft::open_socket();
+    const net::Diversion& diversion = port.diversion.emplace(link, tun_, routes_, *filter_);
+    port.name = link.name;
+    if (policy_filter_ == nullptr)
+        return monitor_.ask(AttachPort{port.tag, virtio::NetDevice::Framing::offloaded},
+                            {diversion.tap().get()});
+    std::pair<Fd, Fd> ends = net::make_frame_sockets();
+    port.frame_filter.emplace(*policy_filter_, std::move(ends.first), diversion.tap());
+    monitor_.ask(AttachPort{port.tag, virtio::NetDevice::Framing::plain}, {ends.second.get()});
+}
+
+// The monitor lets go first, or the guest's frames would reach the namespace's own stack.
+void NamespaceWiring::release(Port& port) {
+    if (!port.diversion) return;
+    monitor_.ask(DetachPort{port.tag});
+    port.frame_filter.reset();
+    port.diversion.reset();
+}
+
+}  // namespace runcell::executor::vm

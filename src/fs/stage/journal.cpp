@@ -1,0 +1,79 @@
+#include "fs/stage/journal.h"
+
+#include <sys/uio.h>
+#include <unistd.h>
+
+#include "base/archive.h"
+#include "base/file.h"
+#include "base/path.h"
+#include "fs/status.h"
+
+namespace runcell::fs {
+namespace {
+
+using Length = std::uint32_t;
+
+struct Line {
+    StageJournal::Event event{};
+    std::string path;
+    Fingerprint now;
+
+    void persist(Archive& archive) { archive(event, path, now); }
+};
+
+}  // namespace
+
+Fingerprint Fingerprint::of(const struct statx& status) {
+    return {status.stx_mode, status.stx_ino, status.stx_size, in_nanoseconds(status.stx_mtime),
+            in_nanoseconds(status.stx_ctime)};
+}
+
+// A crash can cut the last line short, or leave zeros in its place. What it was about had not happened yet.
+StageJournal::StageJournal(Fd file) : file_(std::move(file)) {
+    const std::string bytes = read_to_end(file_.get(), std::size_t{1} << 32);
+    std::string_view rest = bytes;
+    while (rest.size() >= sizeof(Length)) {
+        const auto length = decode<Length>(rest.substr(0, sizeof(Length)));
+        if (length == 0 || length > rest.size() - sizeof length) break;
+        const auto line = decode<Line>(rest.substr(sizeof length, length));
+        if (line.event > Event::settled || line.path != join_path("/", line.path) ||
+            line.path.find('\0') != std::string::npos)
+            fail("the stage's journal is damaged");
+        remember(line.event, line.path, line.now);
+        rest.remove_prefix(sizeof length + length);
+    }
+    size_ = static_cast<off_t>(bytes.size() - rest.size());
+}
+
+void StageJournal::note(Event event, const std::string& path, const Fingerprint& now) {
+    const std::string line = encode(Line{event, path, now});
+    // Zeros end the journal, whatever a write that failed has left beyond them.
+    std::string bytes = encode(static_cast<Length>(line.size())) + line + encode(Length{});
+    const iovec piece{bytes.data(), bytes.size()};
+    if (check(::pwritev2(file_.get(), &piece, 1, size_, 0), "write the stage's journal") !=
+        std::ssize(bytes)) {
+        check(::ftruncate(file_.get(), size_), "write the stage's journal");
+        throw SystemError(ENOSPC, "write the stage's journal");
+    }
+    size_ += static_cast<off_t>(sizeof(Length) + line.size());
+    remember(event, path, now);
+}
+
+void StageJournal::remember(Event event, const std::string& path, const Fingerprint& now) {
+    History& history = paths_[path];
+    if (event <= Event::hidden && !history.original) history.original = now;
+    history.hidden |= event == Event::hidden;
+    history.applying |= event == Event::applying;
+    history.settled |= event == Event::settled;
+}
+
+void StageJournal::sync() const {
+    check(::fdatasync(file_.get()), "sync the stage's journal");
+}
+
+StageJournal::History StageJournal::of(const std::string& path) const {
+    const auto found = paths_.find(path);
+    return found == paths_.end() ? History{} : found->second;
+}
+
+}  // namespace runcell::fs

@@ -1,0 +1,114 @@
+// Saving what a stage's client holds. The stage's own contents are copied apart, before this is restored.
+#include "base/text.h"
+#include "fs/saved_contents.h"
+#include "fs/stage/staged.h"
+#include "fs/status.h"
+
+namespace runcell::fs {
+
+struct Staged::SavedNode {
+    struct Open {
+        Handle handle{};
+        bool writable = false;
+        short lock = F_UNLCK;
+        std::vector<Item> items;
+
+        void persist(Archive& archive) { archive(handle, writable, lock, items); }
+    };
+
+    NodeId id{}, parent{};
+    std::string name;
+    std::uint32_t type = 0;
+    std::uint64_t references = 0, inode = 0;
+    std::int64_t cached_version = 0;
+    std::vector<Open> handles;
+    std::optional<SavedContents> contents;
+
+    void persist(Archive& archive) {
+        archive(id, parent, name, type, references, inode, cached_version, handles, contents);
+    }
+};
+
+Staged::SavedNode Staged::save(const Node& node, const Carry& carry) {
+    // A copy's files have other numbers. Only those that are in use must seem to keep theirs.
+    const bool in_use = node.type == S_IFDIR || !node.handles.empty();
+    SavedNode saved{node.id,
+                    node.parent != nullptr ? node.parent->id : NodeId::none,
+                    node.name,
+                    node.type,
+                    node.references,
+                    in_use ? node.inode : 0,
+                    node.cached_version};
+    for (const auto& [handle, lock] : node.handles) {
+        const OpenFile& open = open_file(handle);
+        saved.handles.push_back({handle, open.writable, lock, open.items});
+    }
+    if (!node.contents) return saved;
+    saved.contents = SavedContents::of(examine(*node.contents), has_name(node));
+    if (!has_name(node)) carry(*node.contents);
+    // The image has the stage's own files, with checksums.
+    if (has_name(node) && !node.is_upper) saved.contents->take_fingerprint([&] { return node.contents; });
+    return saved;
+}
+
+std::string Staged::save(const Carry& carry) {
+    const Lock lock(mutex_);
+    std::vector<SavedNode> nodes;
+    nodes.reserve(nodes_.size());
+    for (const auto& [id, node] : nodes_) nodes.push_back(save(node, carry));
+    Archive archive;
+    archive(last_id_, nodes);
+    return archive.take_bytes();
+}
+
+void Staged::reopen(Node& node, const SavedNode& saved, const Carry& carry) {
+    for (const SavedNode::Open& open : saved.handles) {
+        require_room_for_handle();
+        if (open.handle > Handle{last_id_} ||
+            !handles_.emplace(open.handle, OpenFile{&node, open.writable, open.items}).second)
+            fail("malformed data: a handle");
+        node.handles[open.handle] = open.lock;
+        listed_items_ += open.items.size();
+    }
+    if (!saved.contents) return;
+    node.is_upper = !saved.contents->has_name || layers_.get(path_of(node)).is_upper;
+    node.contents = std::make_shared<Fd>(
+        saved.contents->has_name ? layers_.open(path_of(node), node.is_upper)
+                                 : saved.contents->recreate(layers_.upper().open_folder("/"), carry));
+    const struct statx status = examine(*node.contents);
+    saved.contents->check_unchanged(status);
+    saved.contents->check_fingerprint(status, [&] { return node.contents; });
+}
+
+void Staged::restore(std::string_view saved, const Carry& carry) {
+    const Lock lock(mutex_);
+    std::vector<SavedNode> nodes;
+    Archive archive(saved);
+    archive(last_id_, nodes);
+    archive.expect_end();
+    layers_.note_restored();
+
+    for (const SavedNode& node : nodes) {
+        const bool sound = node.id == NodeId::root ? node.parent == NodeId::none && node.references > 0
+                                                   : node.id != NodeId::none && node.id <= NodeId{last_id_} &&
+                                                         !nodes_.contains(node.id);
+        if (!sound) fail("malformed data: a node's number");
+        nodes_[node.id] = {.id = node.id,
+                           .type = node.type,
+                           .references = node.references,
+                           .inode = node.inode,
+                           .cached_version = node.cached_version};
+    }
+    for (const SavedNode& node : nodes) {
+        if (node.parent == NodeId::none) continue;
+        Node& folder = get(node.parent);
+        if (folder.children.contains(node.name)) fail("malformed data: a name is there twice");
+        give_child(folder, Name(node.name).text(), &get(node.id));
+    }
+    for (const SavedNode& node : nodes) {
+        within(format("the open file {} of a stage", printable(node.name)),
+               [&] { reopen(get(node.id), node, carry); });
+    }
+}
+
+}  // namespace runcell::fs

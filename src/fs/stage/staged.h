@@ -1,0 +1,131 @@
+// A stage as a file system: its layers, by node and handle. docs/staging.md says what a workload sees.
+// The members are defined in staged.cpp, files.cpp and saving.cpp.
+#pragma once
+
+#include <mutex>
+#include <unordered_map>
+
+#include "fs/descriptor_budget.h"
+#include "fs/file_system.h"
+#include "fs/stage/layers.h"
+
+namespace runcell::fs {
+
+class Staged final : public FileSystem {
+public:
+    static constexpr std::size_t default_node_limit = 200'000;
+
+    // The process's umask must be 0.
+    Staged(StageFolders folders, std::size_t open_limit, std::size_t node_limit = default_node_limit);
+
+    void reset() override;
+    std::string save(const Carry& carry) override;
+    void restore(std::string_view saved, const Carry& carry) override;
+
+    Entry lookup(NodeId folder, const Name& name) override;
+    void forget(NodeId id, std::uint64_t references) override;
+    std::string read_link(NodeId id) override;
+    struct statfs usage(NodeId id) override;
+
+    Entry make_node(NodeId folder, const Name& name, const Creation& creation, dev_t device) override;
+    Entry make_symlink(NodeId folder, const Name& name, const Creation& creation,
+                       const std::string& target) override;
+    Entry link(NodeId id, NodeId folder, const Name& name) override;
+    void remove(NodeId folder, const Name& name, bool is_folder) override;
+    void rename(NodeId from, const Name& old_name, NodeId to, const Name& new_name, unsigned flags) override;
+
+    Attributes attributes(NodeId id) override;
+    Attributes change(NodeId id, const Changes& changes) override;
+    std::optional<std::string> get_xattr(NodeId, const std::string&) override { return std::nullopt; }
+    std::vector<std::string> list_xattrs(NodeId) override { return {}; }
+    void set_xattr(NodeId, const std::string&, std::string_view, const XattrOptions&) override {
+        refuse(EOPNOTSUPP);
+    }
+    void remove_xattr(NodeId, const std::string&) override { refuse(ENODATA); }
+
+    Created create(NodeId folder, const std::optional<Name>& name, const Creation& creation,
+                   int flags) override;
+    Opened open(NodeId id, const OpenOptions& options) override;
+    Opened open_folder(NodeId id) override;
+    void flush(Handle, LockOwner) override {}
+    void release(Handle handle) override;
+
+    void list(Handle handle, std::int64_t offset, const Listing& listing) override;
+    std::size_t read(Handle handle, std::int64_t offset, Buffers into) override;
+    std::size_t write(Handle handle, std::int64_t offset, Buffers from, const WriteOptions& options) override;
+    std::size_t copy(Handle, std::int64_t, Handle, std::int64_t, std::size_t) override { refuse(EOPNOTSUPP); }
+    void allocate(Handle handle, int mode, std::int64_t offset, std::int64_t size) override;
+    std::int64_t seek(Handle handle, std::int64_t offset, int whence) override;
+    void sync(Handle handle, bool data_only) override;
+    void sync_mount(NodeId id) override;
+
+    // A stage has one client, whose kernel settles POSIX locks by itself.
+    bool try_lock_file(Handle handle, short type) override;
+    bool try_lock_range(Handle, LockOwner, const RangeLock&) override { return true; }
+    RangeLock find_conflict(Handle, LockOwner, const RangeLock&) override { return {}; }
+
+private:
+    using Lock = std::unique_lock<std::mutex>;
+
+    struct Node {
+        NodeId id = NodeId::root;
+        mode_t type = S_IFDIR;
+        Node* parent = nullptr;  // Null for the root, and once it has lost its name.
+        std::string name;
+        std::map<std::string, Node*> children;
+        std::uint64_t references = 0;
+        std::uint64_t inode = 0;  // As first seen, so that a copy does not change it.
+
+        std::map<Handle, short> handles;  // Each with its whole-file lock.
+        Descriptor contents;    // For all of them, so that a reader follows the file when it is copied.
+        bool is_upper = false;  // Of the contents.
+        std::int64_t changed = 0, cached_version = -1;
+    };
+
+    struct Item {
+        std::string name;
+        std::uint8_t type = 0;
+
+        void persist(Archive& archive) { archive(name, type); }
+    };
+
+    struct OpenFile {
+        Node* node;
+        bool writable;
+        std::vector<Item> items;  // Of a folder, as it was when listed.
+    };
+
+    struct SavedNode;
+
+    Node& get(NodeId id);
+    static bool has_name(const Node& node) { return node.parent != nullptr || node.id == NodeId::root; }
+    static std::string path_of(const Node& node);
+    std::string path_in(NodeId folder, const Name& name);
+    Entry enter(Node& folder, const std::string& name, const struct statx& status);
+    Entry enter_created(NodeId folder, const Name& name, const Fd& parent, const Creation& creation);
+    Attributes describe(Node& node, struct statx status);
+    Attributes describe(Node& node);
+    Node* take_child(Node& folder, const std::string& name);
+    static void give_child(Node& folder, const std::string& name, Node* child);
+    void drop_if_unused(Node* node);
+    void shed(const Node& keep);
+
+    void copy_up(Node& node, bool with_contents = true);
+    Opened add_handle(Node& node, int flags);
+    OpenFile& open_file(Handle handle);
+    const Fd& contents_of(Handle handle, bool to_write);
+    void require_room_for_handle() const;
+
+    SavedNode save(const Node& node, const Carry& carry);
+    void reopen(Node& node, const SavedNode& saved, const Carry& carry);
+
+    std::mutex mutex_;
+    Layers layers_;
+    const std::size_t open_limit_, node_limit_;
+    std::unordered_map<NodeId, Node> nodes_;
+    std::unordered_map<Handle, OpenFile> handles_;
+    std::uint64_t last_id_ = static_cast<std::uint64_t>(NodeId::root);
+    std::size_t listed_items_ = 0;
+};
+
+}  // namespace runcell::fs

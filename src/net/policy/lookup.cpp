@@ -1,0 +1,40 @@
+#include "net/policy/lookup.h"
+
+#include <netdb.h>
+
+#include <cstring>
+#include <memory>
+
+#include "net/endpoint.h"
+
+namespace runcell::net {
+namespace {
+
+LookupResult look_up(const Lookup& request) {
+    using Outcome = Question::Outcome;
+    if (!is_host_name(request.name)) return {Outcome::no_such_name};
+    // For both versions, since a name that has only the other must not be said to be missing.
+    const addrinfo hints{.ai_socktype = SOCK_STREAM};
+    addrinfo* first = nullptr;
+    const int error = ::getaddrinfo(request.name.c_str(), nullptr, &hints, &first);
+    if (error != 0)
+        return {error == EAI_NONAME || error == EAI_NODATA ? Outcome::no_such_name : Outcome::failed};
+    const std::unique_ptr<addrinfo, void (*)(addrinfo*)> owner(first, ::freeaddrinfo);
+    LookupResult result;
+    for (const addrinfo* item = first; item != nullptr; item = item->ai_next) {
+        SocketAddress found;
+        std::memcpy(found.get(), item->ai_addr, item->ai_addrlen);
+        const Address address = address_from(address_bytes(found.endpoint()));
+        if (is_v4(address) != request.v6) result.addresses.push_back(address);
+    }
+    return result;
+}
+
+}  // namespace
+
+void serve_lookups(Channel& policy_filter) {
+    while (const std::optional<Lookup> request = policy_filter.receive_unless_closed<Lookup>())
+        policy_filter.send(look_up(*request));
+}
+
+}  // namespace runcell::net

@@ -1,0 +1,128 @@
+#include "sandbox/allowed_calls.h"
+
+#include <fcntl.h>
+#include <linux/if_tun.h>
+#include <linux/kvm.h>
+#include <linux/userfaultfd.h>
+#include <sched.h>
+#include <sys/ioctl.h>
+#include <sys/mman.h>
+#include <sys/socket.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "fs/system_calls.h"
+
+namespace runcell::sandbox::allowed_calls {
+namespace {
+
+// An ioctl is known by its type and number. The rest of a request is the size of its structure.
+void allow_ioctls(AllowList& list, std::initializer_list<unsigned long> requests) {
+    constexpr std::uint32_t mask = 0xffff;
+    std::vector<std::uint32_t> values;
+    for (const unsigned long request : requests) values.push_back(request & mask);
+    list.allow_if(SYS_ioctl, 1, mask, values);
+}
+
+// Memory that is never executable, locks, and ending.
+AllowList any_thread() {
+    AllowList list;
+    list.allow({SYS_brk, SYS_clock_gettime, SYS_exit, SYS_exit_group, SYS_futex, SYS_madvise, SYS_mremap,
+                SYS_munmap, SYS_restart_syscall, SYS_rt_sigprocmask, SYS_rt_sigreturn, SYS_write});
+    return list.allow_if(SYS_mmap, 2, PROT_EXEC, {0}).allow_if(SYS_mprotect, 2, PROT_EXEC, {0});
+}
+
+// A filter cannot read the flags of clone3, so the C library is made to fall back on clone.
+void allow_starting_threads(AllowList& list) {
+    list.answer_unimplemented(SYS_clone3).allow_if(SYS_clone, 0, CLONE_THREAD, {CLONE_THREAD});
+    list.allow({SYS_rseq, SYS_rt_sigaction, SYS_set_robust_list});
+}
+
+void allow_serving_files(AllowList& list) {
+    allow_starting_threads(list);
+    list.allow(fs::system_calls).allow({SYS_close, SYS_poll, SYS_read, SYS_seccomp});
+}
+
+AllowList event_loop_thread(bool uses_kvm) {
+    AllowList list = any_thread();
+    allow_starting_threads(list);
+    list.allow({SYS_accept4, SYS_close, SYS_epoll_ctl, SYS_epoll_wait, SYS_eventfd2, SYS_fcntl, SYS_getegid,
+                SYS_geteuid, SYS_poll, SYS_read, SYS_readv, SYS_recvmsg, SYS_seccomp, SYS_sendmsg,
+                SYS_shutdown, SYS_writev});
+    if (!uses_kvm) return list.allow({SYS_dup3, SYS_fstat, SYS_newfstatat, SYS_waitid});
+    allow_ioctls(list, {KVM_IRQ_LINE, KVM_RUN});
+    // The rest is for saving the machine.
+    allow_ioctls(list,
+                 {KVM_CHECK_EXTENSION, KVM_GET_CLOCK, KVM_GET_CPUID2, KVM_GET_DEBUGREGS, KVM_GET_IRQCHIP,
+                  KVM_GET_LAPIC, KVM_GET_MP_STATE, KVM_GET_MSRS, KVM_GET_REGS, KVM_GET_SREGS, KVM_GET_TSC_KHZ,
+                  KVM_GET_VCPU_EVENTS, KVM_GET_XCRS, KVM_GET_XSAVE, KVM_GET_XSAVE2});
+    const auto self = static_cast<std::uint32_t>(::getpid());
+    return list.allow({SYS_getpid, SYS_mincore, SYS_sysinfo}).allow_if(SYS_tgkill, 0, UINT32_MAX, {self});
+}
+
+AllowList helper_process() {
+    return any_thread().allow({SYS_close, SYS_connect, SYS_epoll_ctl, SYS_epoll_wait, SYS_poll, SYS_read,
+                               SYS_recvfrom, SYS_recvmsg, SYS_sendmsg, SYS_sendto});
+}
+
+}  // namespace
+
+AllowList monitor(bool uses_kvm) {
+    AllowList list = event_loop_thread(uses_kvm);
+    allow_serving_files(list);
+    return list.allow({SYS_timerfd_settime});
+}
+
+AllowList vcpu_thread() {
+    AllowList list = any_thread();
+    allow_ioctls(list, {KVM_RUN});
+    return list;
+}
+
+AllowList file_thread() {
+    AllowList list = any_thread();
+    allow_serving_files(list);
+    allow_ioctls(list, {KVM_IRQ_LINE});
+    return list;
+}
+
+AllowList stand_in() {
+    AllowList list = any_thread();
+    allow_starting_threads(list);
+    allow_ioctls(list, {TCGETS, _IOR('T', 0x2A, int) /* TCGETS2 */, TIOCGWINSZ});
+    return list.allow({SYS_accept4, SYS_close, SYS_flock, SYS_lseek, SYS_poll, SYS_pwrite64, SYS_read,
+                       SYS_recvfrom, SYS_recvmsg, SYS_sendmsg, SYS_sendto, SYS_shutdown,
+                       SYS_timerfd_settime});
+}
+
+AllowList template_builder() {
+    return event_loop_thread(/*uses_kvm=*/true).allow({SYS_ftruncate, SYS_pwrite64});
+}
+
+AllowList pager() {
+    AllowList list = any_thread();
+    allow_ioctls(list, {UFFDIO_COPY, UFFDIO_ZEROPAGE});
+    return list.allow({SYS_close, SYS_poll, SYS_read});
+}
+
+AllowList socket_relay() {
+    return helper_process()
+        .allow({SYS_setgroups, SYS_setresgid, SYS_setresuid, SYS_timerfd_settime})
+        .allow_if(SYS_socket, 0, UINT32_MAX, {AF_UNIX});
+}
+
+AllowList network_agent(bool host_network) {
+    AllowList list = helper_process();
+    list.allow({SYS_accept4, SYS_bind, SYS_getrandom, SYS_getsockname, SYS_listen, SYS_lseek, SYS_setsockopt,
+                SYS_timerfd_settime});
+    list.allow_if(SYS_socket, 0, UINT32_MAX, {AF_INET, AF_INET6});
+    if (host_network) return list.allow({SYS_waitid});
+    allow_ioctls(list, {SIOCGIFINDEX, TUNSETIFF, TUNSETOFFLOAD, TUNSETVNETHDRSZ});
+    // The layout and the rules of legacy iptables and ip6tables, and of arptables.
+    list.allow_if(SYS_getsockopt, 2, UINT32_MAX, {64, 65, 96, 97});
+    return list.allow({SYS_socketpair})
+        .allow_if(SYS_openat, 2, O_CREAT | O_DIRECTORY, {0})
+        .allow_if(SYS_socket, 0, UINT32_MAX, {AF_NETLINK});
+}
+
+}  // namespace runcell::sandbox::allowed_calls

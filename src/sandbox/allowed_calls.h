@@ -1,0 +1,17 @@
+// The system calls that each kind of thread on a VM's host side may make. Any other kills its process.
+#pragma once
+
+#include "sandbox/allow_list.h"
+
+namespace runcell::sandbox::allowed_calls {
+
+AllowList monitor(bool uses_kvm);  // Its main thread: a thread can only narrow what it inherits.
+AllowList vcpu_thread();
+AllowList file_thread();
+AllowList stand_in();
+AllowList template_builder();
+AllowList pager();
+AllowList socket_relay();
+AllowList network_agent(bool host_network);
+
+}  // namespace runcell::sandbox::allowed_calls

@@ -1,0 +1,116 @@
+#include "settings/settings.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <climits>
+#include <cstdlib>
+#include <functional>
+
+#include "base/error.h"
+#include "base/file.h"
+#include "base/path.h"
+#include "container/user_namespace.h"
+
+namespace runcell {
+namespace {
+
+using executor::vm::Accelerator;
+
+std::string variable(const char* name) {
+    const char* value = std::getenv(name);
+    return value != nullptr ? value : "";
+}
+
+// Beside the program in the build tree; under ../lib once installed.
+std::string firmware_folder() {
+    char program[PATH_MAX + 1] = {};
+    check(::readlink("/proc/self/exe", program, PATH_MAX), "find the program's own path");
+    const std::string beside = join_path(parent_path(program), "firmware");
+    const std::string installed = join_path(parent_path(program), "../lib/runcell");
+    return !exists(beside) && exists(installed) ? installed : beside;
+}
+
+std::string absolute(const Field& field) {
+    auto path = field.as<std::string>();
+    if (!path.starts_with('/')) field.reject("must be an absolute path");
+    return path;
+}
+
+// JSON's last would win, and the first may hold a policy.
+void refuse_repeated_keys(const Field& object) {
+    for (const auto& [key, value] : object.members()) {
+        if (&value.json() != &object[key].json()) value.reject("the key is given twice");
+    }
+}
+
+net::Policy parse_policy(const Field& network) {
+    refuse_repeated_keys(network);
+    for (const auto& [key, rules] : network.members()) {
+        if (!equal_ignoring_case(key, "allow") && !equal_ignoring_case(key, "deny"))
+            rules.reject("unknown key; the keys are allow, deny");
+    }
+    const auto parse = [](const Field& rule) {
+        const auto text = rule.as<std::string>();
+        return within(rule.path(), [&] { return net::Rule::parse(text); });
+    };
+    return {network["allow"].list(parse), network["deny"].list(parse)};
+}
+
+}  // namespace
+
+void apply_setting(Settings& settings, std::string_view key, const Field& value) {
+    static constexpr Named<std::optional<Accelerator>> accelerators[] = {
+        {"auto", std::nullopt}, {"kvm", Accelerator::kvm}, {"software", Accelerator::software}};
+    static constexpr Named<bool> boots[] = {{"auto", false}, {"cold", true}};
+    constexpr unsigned most_mib = 1 << 20;
+
+    executor::vm::VmSettings& vm = settings.vm;
+    const Named<std::function<void()>> keys[] = {
+        {"executor", [&] { settings.executor = value.one_of(executors, "executor"); }},
+        {"accel", [&] { vm.accelerator = value.one_of(accelerators, "accelerator"); }},
+        {"boot", [&] { vm.cold_boot = value.one_of(boots, "way to boot"); }},
+        {"cache", [&] { vm.cache = absolute(value); }},
+        {"records", [&] { settings.records = absolute(value), settings.records_every_run = true; }},
+        {"network", [&] { settings.policy = parse_policy(value); }},
+        {"kernel", [&] { vm.kernel = absolute(value), vm.other_firmware = true; }},
+        {"initrd", [&] { vm.initrd = absolute(value), vm.other_firmware = true; }},
+        {"memoryMiB", [&] { vm.memory_mib = value.in_range<unsigned>(128, most_mib); }},
+        {"cpus", [&] { vm.cpus = value.in_range<unsigned>(1, 64); }},
+        {"maxMemoryMiB", [&] { vm.max_memory_mib = value.in_range<unsigned>(128, most_mib); }},
+        {"maxCpus", [&] { vm.max_cpus = value.in_range<unsigned>(1, 64); }},
+        {"guestTimeoutSeconds",
+         [&] { vm.guest_timeout = std::chrono::seconds(value.in_range<unsigned>(1, 86400)); }},
+    };
+    const auto* known =
+        std::ranges::find_if(keys, [&](const auto& entry) { return equal_ignoring_case(entry.name, key); });
+    if (known == std::end(keys)) value.reject("unknown key; the keys are " + join(names_of(keys), ", "));
+    if (value) known->value();
+}
+
+Settings default_settings() {
+    Settings settings{.root = default_state_root, .records = "/var/lib/runcell/records"};
+    settings.vm.cache = "/var/cache/runcell";
+    if (container::is_rootless()) {
+        const std::string runtime_folder = variable("XDG_RUNTIME_DIR");
+        const std::string cache_folder = variable("XDG_CACHE_HOME");
+        const std::string home = variable("HOME");
+        if (!runtime_folder.empty()) settings.root = runtime_folder + "/runcell";
+        if (!home.empty()) settings.vm.cache = home + "/.cache/runcell";
+        if (!home.empty()) settings.records = home + "/.local/state/runcell/records";
+        if (const std::string state = variable("XDG_STATE_HOME"); !state.empty())
+            settings.records = state + "/runcell/records";
+        if (!cache_folder.empty()) settings.vm.cache = cache_folder + "/runcell";
+    }
+    const std::string firmware = firmware_folder();
+    settings.vm.kernel = firmware + "/vmlinux";
+    settings.vm.initrd = firmware + "/initrd";
+    return settings;
+}
+
+void apply_settings(Settings& settings, const Field& document) {
+    refuse_repeated_keys(document);
+    for (const auto& [key, value] : document.members()) apply_setting(settings, key, value);
+}
+
+}  // namespace runcell

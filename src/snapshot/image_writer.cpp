@@ -1,0 +1,91 @@
+#include "snapshot/image_writer.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+
+#include "base/file.h"
+#include "vmm/kvm/mapping.h"
+#include "vmm/kvm/positioned_io.h"
+
+namespace runcell::snapshot {
+namespace {
+
+using vmm::kvm::Extent;
+using vmm::kvm::page_size;
+using vmm::kvm::write_at;
+
+// Each is a mapping to make at every restore. Fewer would have more zeros between them, which archives fill
+// in.
+constexpr std::size_t extent_limit = 64;
+
+Fd open_destination(const std::string& folder) {
+    make_folders(folder, 0700);
+    return open_folder(folder);
+}
+
+}  // namespace
+
+ImageWriter::ImageWriter(const std::string& folder)
+    : folder_(open_destination(folder)),
+      file_(within(folder, [&] { return open_file(".", O_RDWR | O_TMPFILE, 0600, folder_.get()); })),
+      end_(sizeof(ImageHeader)) {}
+
+std::uint64_t ImageWriter::append(std::span<const std::byte> bytes) {
+    write_at(file_, end_, bytes);
+    return std::exchange(end_, end_ + bytes.size());
+}
+
+void ImageWriter::add_memory(const vmm::kvm::Extents& data,
+                             const std::function<void(std::span<std::byte>)>& fill) {
+    vmm::kvm::check_extents(data, index.memory_mib * mebibyte);
+    index.extents = vmm::kvm::coalesce(data, extent_limit);
+    index.memory_place = (end_ + page_size - 1) / page_size * page_size;
+
+    const std::uint64_t of_zeros = checksum_of_zero_page();
+    std::vector<std::uint64_t> checksums;
+    std::vector<std::byte> buffer(256 * page_size);
+    auto run = data.begin();
+    for (const Extent& extent : index.extents) {
+        const std::size_t first_page = checksums.size();
+        for (; run != data.end() && run->offset < extent.end(); ++run) {
+            checksums.resize(first_page + (run->offset - extent.offset) / page_size, of_zeros);
+            for (std::uint64_t left = run->size; left > 0;) {
+                const std::span<std::byte> bytes = std::span(buffer).first(std::min(left, buffer.size()));
+                fill(bytes);
+                write_at(file_, index.memory_place + checksums.size() * page_size, bytes);
+                for (std::size_t at = 0; at < bytes.size(); at += page_size)
+                    checksums.push_back(checksum_of(bytes.subspan(at, page_size)));
+                left -= bytes.size();
+            }
+        }
+    }
+    end_ = index.memory_place + checksums.size() * page_size;
+    index.checksums_place = append(std::as_bytes(std::span(checksums)));
+}
+
+void ImageWriter::publish() {
+    const std::string encoded = encode(index);
+    const std::span<const std::byte> bytes = std::as_bytes(std::span(encoded));
+    const ImageHeader header{
+        .index_offset = append(bytes), .index_size = bytes.size(), .index_checksum = checksum_of(bytes)};
+    write_at(file_, 0, std::span(&header, 1));
+    check(::fchmod(file_.get(), 0400), "seal the checkpoint");
+    check(::fsync(file_.get()), "sync the checkpoint");
+
+    const int folder = folder_.get();
+    const std::string draft = new_draft_name();
+    ::unlinkat(folder, working_set_name, 0);
+    check(::linkat(AT_FDCWD, path_through_proc(file_).c_str(), folder, draft.c_str(), AT_SYMLINK_FOLLOW),
+          "publish the checkpoint");
+    if (::renameat(folder, draft.c_str(), folder, image_name) < 0) {
+        const int code = errno;
+        ::unlinkat(folder, draft.c_str(), 0);
+        throw SystemError(code, "publish the checkpoint");
+    }
+    stamp_as_checked(folder_, file_);
+    for (const char* name : {".", ".."})
+        check(::fsync(open_folder(name, folder).get()), "sync the checkpoint's folder");
+}
+
+}  // namespace runcell::snapshot
