@@ -163,7 +163,7 @@ install: all
 uninstall:
 	@$(INSTALLER)
 
-DISTRIBUTED := .ci .clang-format .clang-tidy .gitignore LICENSE Makefile README.md configure configure.ac \
+DISTRIBUTED := .ci .clang-format .clang-tidy .gitignore CHANGELOG.md LICENSE Makefile README.md configure configure.ac \
     bats contrib docs firmware guest man oci src test
 
 dist:
