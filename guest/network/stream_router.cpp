@@ -30,37 +30,37 @@ void StreamRouter::take(Fd connection) {
     const auto caller = fresh.begin();
     caller->connection = std::move(connection);
     caller->watch =
-        loop_.watch(caller->connection, EPOLLIN, [this, caller](std::uint32_t) { read_greeting(caller); });
+        loop_.watch(caller->connection, EPOLLIN, [this, caller](std::uint32_t) { read_header(caller); });
     callers_.splice(callers_.end(), fresh);
 }
 
-void StreamRouter::read_greeting(std::list<Caller>::iterator caller) {
+void StreamRouter::read_header(std::list<Caller>::iterator caller) {
     char buffer[sizeof(StreamHeader)];
     const ssize_t count =
-        ::recv(caller->connection.get(), buffer, sizeof buffer - caller->greeting.size(), MSG_DONTWAIT);
+        ::recv(caller->connection.get(), buffer, sizeof buffer - caller->header.size(), MSG_DONTWAIT);
     if (count < 0 && errno == EAGAIN) return;
-    if (count > 0 && caller->greeting.append(buffer, count).size() < sizeof buffer) return;
+    if (count > 0 && caller->header.append(buffer, count).size() < sizeof buffer) return;
     caller->watch = {};
     try {
-        if (count > 0) route(decode<StreamHeader>(caller->greeting), std::move(caller->connection));
+        if (count > 0) route(decode<StreamHeader>(caller->header), std::move(caller->connection));
     } catch (const SystemError&) {
         // A shortage costs this stream, and not the machine.
     }
     callers_.erase(caller);
 }
 
-void StreamRouter::route(const StreamHeader& greeting, Fd connection) {
-    switch (greeting.kind) {
+void StreamRouter::route(const StreamHeader& header, Fd connection) {
+    switch (header.kind) {
     case StreamHeader::Kind::network_channel:
         return on_network_channel(std::move(connection));
     case StreamHeader::Kind::inbound:
-        return on_inbound(greeting.target, std::move(connection));
+        return on_inbound(header.target, std::move(connection));
     case StreamHeader::Kind::socket_channel:
-        if (const auto channel = socket_channels_.extract(greeting.ticket))
+        if (const auto channel = socket_channels_.extract(header.ticket))
             channel.mapped()(std::move(connection));
         return;
     case StreamHeader::Kind::outbound:
-        if (auto client = held_.extract(greeting.ticket))
+        if (auto client = held_.extract(header.ticket))
             join(std::move(client.mapped()), std::move(connection));
         return;
     }

@@ -39,12 +39,12 @@ private:
     struct Caller {
         Fd connection;
         EventLoop::Watch watch;
-        std::string greeting;
+        std::string header;
     };
 
     void take(Fd connection);
-    void read_greeting(std::list<Caller>::iterator caller);
-    void route(const protocol::StreamHeader& greeting, Fd connection);
+    void read_header(std::list<Caller>::iterator caller);
+    void route(const protocol::StreamHeader& header, Fd connection);
 
     EventLoop& loop_;
     Acceptor acceptor_{loop_};

@@ -68,8 +68,8 @@ std::vector<Named<AllowList>> every_list() {
             {"Stand-in", allowed_calls::stand_in()},
             {"Template builder", allowed_calls::template_builder()},
             {"Pager", allowed_calls::pager()},
-            {"Network keeper", allowed_calls::network_agent(false)},
-            {"Network keeper, on the host's network", allowed_calls::network_agent(true)},
+            {"Network agent", allowed_calls::network_agent(false)},
+            {"Network agent, on the host's network", allowed_calls::network_agent(true)},
             {"Socket relay", allowed_calls::socket_relay()}};
 }
 

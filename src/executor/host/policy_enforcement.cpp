@@ -98,13 +98,13 @@ void enforce_policy(const oci::Spec& asked, const Subject& subject, const Creati
     net::PolicyFilterPlan plan = prepare_policy_filter(subject, creation, host_network);
     within("relay localhost", [&] { relay_localhost(plan.policy, first); });
     const auto keep = host_network ? keep_uplink : keep_namespace;
-    Child keeper = spawn({}, [&](Channel& creator) {
+    Child enforcer = spawn({}, [&](Channel& creator) {
         go_into_background("runcell-network", {creator.socket().get(), first.pidfd().get(),
                                                plan.lookups.socket().get(), plan.refusals.get()});
         keep(std::move(plan), first, creator);
         return 0;
     });
-    within("the network policy cannot be enforced", [&] { keeper.channel.receive<Done>(); });
+    within("the network policy cannot be enforced", [&] { enforcer.channel.receive<Done>(); });
 }
 
 }  // namespace runcell::executor

@@ -162,7 +162,7 @@ private:
             [&](const ShareVolume& request) { client.send(exports_.share(request, client)); },
             [&](const AddStage& request) { client.send(exports_.add(request, client)); },
             [&](const AreYouThere&) { client.send(Done{}); },
-            [&](const RelayToGuest& request) { client.send(relay(client, request.greeting)); },
+            [&](const RelayToGuest& request) { client.send(relay(client, request.header)); },
             [&](const RegisterNetworkAgent&) {
                 network_agent_ = key;
                 network_channel_ = client.take_fd();
@@ -201,12 +201,12 @@ private:
     }
 
     // Relays leave connections over for exec and kill, and descriptors for locks.
-    bool relay(Channel& helper, const protocol::StreamHeader& greeting) try {
+    bool relay(Channel& helper, const protocol::StreamHeader& header) try {
         Fd stream = helper.take_fd();
         const std::size_t limit =
             std::min(virtio::VsockDevice::connection_limit * 3 / 4, descriptor_budget_ / 2);
         if (devices_.vsock.connections() >= limit) return false;
-        devices_.vsock.connect(std::move(stream), protocol::router_port, encode(greeting));
+        devices_.vsock.connect(std::move(stream), protocol::router_port, encode(header));
         return true;
     } catch (const SystemError&) {
         return false;  // There was no descriptor for it.
@@ -215,8 +215,8 @@ private:
     void open_network_channel() {
         network_channel_wanted_ = true;
         if (!network_channel_) return;
-        const protocol::StreamHeader greeting{protocol::StreamHeader::Kind::network_channel};
-        devices_.vsock.connect(std::move(network_channel_), protocol::router_port, encode(greeting));
+        const protocol::StreamHeader header{protocol::StreamHeader::Kind::network_channel};
+        devices_.vsock.connect(std::move(network_channel_), protocol::router_port, encode(header));
     }
 
     void announce_guest() {

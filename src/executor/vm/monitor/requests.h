@@ -70,7 +70,7 @@ struct AbortGuest {  // The monitor records the reason, with the console's tail,
 
 // With a socket, which is bridged to the guest's stream router. Answered with whether there was room.
 struct RelayToGuest {
-    protocol::StreamHeader greeting;
+    protocol::StreamHeader header;
 };
 
 // With the far end of the network's channel, which is bridged when the guest calls or at OpenNetworkChannel.

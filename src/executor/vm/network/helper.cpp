@@ -17,8 +17,8 @@ void MonitorLink::ask(const MonitorRequest& request, const std::vector<int>& fds
     channel_.receive<Done>();
 }
 
-bool MonitorLink::relay(const Fd& stream, const protocol::StreamHeader& greeting) {
-    tell(RelayToGuest{greeting}, {stream.get()});
+bool MonitorLink::relay(const Fd& stream, const protocol::StreamHeader& header) {
+    tell(RelayToGuest{header}, {stream.get()});
     return channel_.receive<bool>();
 }
 

@@ -24,7 +24,7 @@ public:
     void ask(const MonitorRequest& request, const std::vector<int>& fds = {});
 
     // Bridges a stream to the guest's stream router. False if the VM has too many.
-    bool relay(const Fd& stream, const protocol::StreamHeader& greeting);
+    bool relay(const Fd& stream, const protocol::StreamHeader& header);
 
 private:
     Channel channel_;
