@@ -75,7 +75,10 @@ void apply_update(const Update& update) {
     const container::Cgroup& cgroup = update.subject.cgroup;
     const Fd no_witness_at_work = lock_memory_limit(update.subject.folder);
     const std::optional<std::uint64_t> wanted = memory_limit(update.on_host);
-    if (!update.own_vm || !wanted || *wanted >= memory_limit_in(cgroup.stats()).value_or(UINT64_MAX))
+    // It is 0 without a memory controller, and the cgroup then refuses a limit before the guest has acted on
+    // it.
+    const auto in_force = Field(cgroup.stats())["memory"]["usage"]["limit"].or_else<std::uint64_t>();
+    if (!update.own_vm || !wanted || *wanted >= in_force)
         return cgroup.update(update.on_host, [&] { update_guest(update, update.resources); });
 
     if (update.is_vm_paused()) fail("memory.limit: a paused VM cannot give memory back: resume it first");
