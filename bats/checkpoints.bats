@@ -250,7 +250,7 @@ ten_clones_go_on() {
     is_refused "the checksum of its index is wrong"
     truncate --size -1 checkpoint/runcell.image
     is_refused "cut short"
-    printf '\2' | dd of=checkpoint/runcell.image bs=1 seek=8 conv=notrunc status=none
+    printf '\3' | dd of=checkpoint/runcell.image bs=1 seek=8 conv=notrunc status=none
     is_refused "newer release"
     restore_good
     echo "{\"initrd\": \"$FIXTURES/bin/firmware/initrd\"}" >settings.json

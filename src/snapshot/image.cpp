@@ -39,7 +39,7 @@ void Image::read_index() {
         fail("it must be a file that only this user or root can change");
     const auto header = read_at<ImageHeader>(file_, 0);
     if (header.magic != ImageHeader::own_magic) fail("the file is not a checkpoint");
-    if (header.version != ImageHeader::own_version)
+    if (header.version == 0 || header.version > ImageHeader::own_version)
         fail("it has format {}, and so is from a newer release of runcell", header.version);
     const std::uint64_t length = status.st_size, end = header.index_offset;
     if (end > length || header.index_size > length - end) fail("the file is cut short");

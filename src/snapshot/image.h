@@ -20,7 +20,7 @@ inline constexpr const char* working_set_name = "runcell.working-set";
 
 struct ImageHeader {
     static constexpr std::array<char, 8> own_magic = {'r', 'u', 'n', 'c', 'e', 'l', 'l', 'C'};
-    static constexpr std::uint64_t own_version = 1;
+    static constexpr std::uint64_t own_version = 2;  // Format 1 is the same, with less in `files`.
 
     std::array<char, 8> magic = own_magic;
     std::uint64_t version = own_version;
