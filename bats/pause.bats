@@ -4,6 +4,8 @@
 # These also run on a host with Linux 6.1, whose freezer never reports a KVM machine's cgroup frozen.
 load helpers
 
+has_ticked_past() { (($(wc -l <data/ticks) > $1)); }
+
 begin_mapping() {
     add_program mapper
     echo old | tee rootfs/file >data/file
@@ -39,8 +41,7 @@ begin_mapping() {
     same "$(wc -l <data/ticks) $(state_of status)" "$ticks paused"
 
     runcell resume "$ID"
-    ticks_on() { (($(wc -l <data/ticks) > ticks + 3)); }
-    eventually ticks_on
+    eventually has_ticked_past $((ticks + 3))
     runcell delete --force "$ID"
 
     begin_mapping
@@ -73,6 +74,5 @@ begin_mapping() {
 
     runcell delete --force "$ID"
     runcell restore --detach "$ID" </dev/null &>"$ID.out" 3>&-
-    ticks_on() { (($(wc -l <data/ticks) > ticks)); }
-    eventually ticks_on
+    eventually has_ticked_past "$ticks"
 }

@@ -188,9 +188,8 @@ END
 @test "try says when its VM ran out of memory" {
     only_in_vm
     echo '{"memoryMiB": 128, "guestTimeoutSeconds": 300}' >../small.json
-    KEEPING+=(--config "$BUNDLE/small.json")
-    run -137 attempt 'exec dd if=/dev/zero of=/dev/null bs=200M count=1'
-    contains "$(<../summary)" "a process was killed for lack of memory; no files changed"
+    run -137 keeping --config ../small.json try -- dd if=/dev/zero of=/dev/null bs=200M count=1 </dev/null
+    contains "$output" "a process was killed for lack of memory; no files changed"
     same "$(recorded .resources.oomKills)" 1
 }
 
