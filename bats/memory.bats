@@ -36,6 +36,7 @@ load cgroups
     launch "$ID"
     mkfifo hold
     exec {held}<>hold
+    # The kernel frees most of so large a process before it would look for a second to kill.
     "${RUNCELL[@]}" exec "$ID" dd if=/dev/zero bs=40M count=1 >hold 2>&- 3>&- &
     head -c 1 <&"$held" >/dev/null
     run runcell update --memory 16m --memory-swap 16m "$ID"

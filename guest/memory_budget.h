@@ -16,16 +16,18 @@ public:
     std::uint64_t first_limit() const;  // UINT64_MAX for none.
 
     // After a member has joined, or the first container's limit has changed.
-    void enforce() const;
+    void enforce();
     void forget_host_files();  // In a clone.
 
 private:
     void accept();
     void hear_monitor();
+    void enforce_and_report(std::uint8_t flags);
 
     EventLoop& loop_;
     const container::Cgroup &all_, &first_;
     protocol::HostFiles files_;
+    bool is_overdrawn_ = false;
     Fd listener_, monitor_, timer_;
     EventLoop::Watch listener_watch_, monitor_watch_, timer_watch_;
 };

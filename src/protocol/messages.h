@@ -191,8 +191,12 @@ struct ResumeContainer {
 };
 
 // How much of the workload's memory limit is taken by files that it wrote to a tmpfs of the host's. The
-// monitor sends these bare, as the figure changes. Any byte from the guest asks it to look again.
+// monitor sends these bare, as the figure changes. The guest answers each with a byte of flags, and sends one
+// every second.
 struct HostFiles {
+    static constexpr std::uint8_t overdrawn = 1;  // Its processes hold more than the files leave them.
+    static constexpr std::uint8_t look_again = 2;
+
     std::uint64_t bytes = 0;
     std::uint64_t limit = 0;   // For a pod, whose first container has none.
     std::uint64_t urgent = 0;  // A write is waiting for the guest to give memory back.

@@ -86,18 +86,17 @@ void TmpfsAccount::tell_guest(const std::optional<Reading>& now, std::uint64_t m
 }
 
 void TmpfsAccount::hear_guest() {
-    char requests[256];
-    if (::read(to_guest_.get(), requests, sizeof requests) <= 0) {
-        watch_ = {};
-        return;
-    }
+    std::uint8_t flags = 0;
+    if (::read(to_guest_.get(), &flags, 1) != 1) watch_ = {};
     const std::lock_guard lock(mutex_);
-    tell_guest(measure());
+    is_overdrawn_ = (flags & protocol::HostFiles::overdrawn) != 0;
+    if (is_overdrawn_) allowance_ = 0;
+    if ((flags & protocol::HostFiles::look_again) != 0) tell_guest(measure());
 }
 
 void TmpfsAccount::charge(const Growth& growth) {
-    constexpr int pause_ms = 100, pauses_per_round = 20,
-                  rounds = 5;  // The guest reports free pages in rounds.
+    // The guest reports its free pages in rounds, two seconds apart.
+    constexpr int pause_ms = 100, pauses_per_round = 20, rounds = 5;
     std::unique_lock lock(mutex_);
     for (int pauses = 0; growth.bytes > allowance_; ++pauses) {
         const std::optional<Reading> now = measure();
@@ -114,7 +113,7 @@ void TmpfsAccount::charge(const Growth& growth) {
                                     : may_be_memory ? std::min(growth.bytes, now->step())
                                                     : 0;
 
-        const std::uint64_t within_limit = less(now->limit, now->files + least_step);
+        const std::uint64_t within_limit = is_overdrawn_ ? 0 : less(now->limit, now->files + least_step);
         const std::uint64_t in_cgroup =
             less(now->limit + terms_.overhead, now->unreclaimable + terms_.reserve);
         if ((bytes > within_limit && !growth.is_write_back) || pauses == pauses_per_round * rounds) {

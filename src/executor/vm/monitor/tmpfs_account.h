@@ -49,6 +49,7 @@ private:
     std::mutex mutex_;
     std::uint64_t allowance_;                  // What may be written before the next reading.
     std::uint64_t peak_usage_ = 0, step_ = 0;  // Since the last reading.
+    bool is_overdrawn_ = false;
     std::atomic<std::uint64_t> told_ = 0;
 };
 
