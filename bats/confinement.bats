@@ -108,6 +108,18 @@ threads_of() { ps -L --no-headers --format tid,comm "$(pgrep --exact "$1")" | aw
     kill $! || true
 }
 
+@test "the guest's memory has the workload's variables, and nothing that is the host's alone" {
+    only_on software # There the memory is a file.
+    mkdir secret-source
+    workload 'sleep 600' '.annotations = {"runcell.memory-mib": "128", note: "secret-annotation"}
+        | .hooks.poststart = [{path: "/bin/true", args: ["true", "secret-argument"], env: ["A=secret-variable"]}]
+        | .mounts += [{destination: "/bound", source: "secret-source", options: ["bind"]}]
+        | .process.env += ["A=secret-of-the-workload"]'
+    launch "$ID"
+    memory=$(find "/proc/$(pgrep --exact qemu-system-x86)/fd" -lname '/memfd:*' | head -1)
+    same "$(grep -aoE "secret-(annotation|argument|variable|source|of-the-workload)|$BUNDLE" "$memory" | sort -u)" secret-of-the-workload
+}
+
 @test "the program is built with the usual hardening" {
     only_on host
     run -0 readelf --wide --program-headers --dynamic --dyn-syms "$PROGRAM"
