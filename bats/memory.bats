@@ -65,7 +65,7 @@ load cgroups
     # The files and the processes share one limit.
     runcell exec "$ID" fallocate -l 30M /data/large
     run -137 runcell exec "$ID" "${fill[@]}"
-    runcell exec "$ID" sh -c "rm /data/large; sleep 0.2; ${fill[*]}"
+    runcell exec "$ID" sh -c "rm /data/large; sleep 0.7; ${fill[*]}"
     has_status running
     remove_containers
     umount data
