@@ -62,7 +62,8 @@ COMPILE.obj = $(CXX) $(WARNINGS) -Wno-restrict -Wno-stringop-overflow -Wno-array
 
 # The code is compiled twice more, by clang, for the sanitizers and the fuzzers.
 SANITIZING := clang++ -gline-tables-only -gdwarf-4 -D_GLIBCXX_ASSERTIONS -fpch-instantiate-templates -fno-sanitize-recover=all
-COMPILE.asan := $(SANITIZING) -fsanitize=address,undefined,fuzzer-no-link
+# The vptr check opens a pipe, and so raises a false alarm in a test that has used up its descriptors.
+COMPILE.asan := $(SANITIZING) -fsanitize=address,undefined,fuzzer-no-link -fno-sanitize=vptr
 COMPILE.tsan := $(SANITIZING) -fsanitize=thread
 
 # A warning stops no build, since each new compiler has new ones. It is kept beside its object, and fails the lint.
