@@ -151,3 +151,13 @@ load helpers
     runcell delete "$ID"
     nothing_is_left
 }
+
+@test "a VM answers a message that it does not know with an error, and goes on" {
+    only_in_vm
+    workload 'sleep 600'
+    launch "$ID"
+    run -0 "$FIXTURES/bin/ask-unknown" "$STATE/$ID" "$ID"
+    same "$(grep -c "speaks revision 1 of runcell's messages, and does not know this one" <<<"$output")" 3
+    same "${lines[-1]}" "exited with 0"
+    has_status running
+}

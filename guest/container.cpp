@@ -41,7 +41,7 @@ Container::Container(EventLoop& loop, StreamRouter& router, std::unique_ptr<Cont
                      const std::vector<const Container*>& neighbours)
     : namespace_ids_(request.namespaces),
       keyring_(request.new_keyring ? request.id : ""),
-      seccomp_(request.seccomp),
+      seccomp_{request.seccomp_program, request.seccomp_flags},
       cgroup_(std::move(own_cgroup)) {
     oci::Spec given = oci::parse_spec(Json::parse(request.config), "/");
     const oci::Namespaces on_host = given.namespaces;

@@ -7,10 +7,11 @@
 
 #include "base/event_loop.h"
 #include "base/process.h"
+#include "container/seccomp_filter.h"
 #include "guest/container_cgroup.h"
 #include "guest/network/socket_relay.h"
 #include "oci/spec.h"
-#include "protocol/messages.h"
+#include "protocol/guest.h"
 
 namespace runcell::guest {
 

@@ -1,8 +1,5 @@
 #include "guest/memory_budget.h"
 
-#include <sys/socket.h>
-#include <sys/timerfd.h>
-
 #include "base/file.h"
 #include "container/cgroup/folders.h"
 #include "guest/system.h"
@@ -22,8 +19,19 @@ std::uint64_t memory_beyond_clean_cache(const cgroup::Folders& folders) {
 }  // namespace
 
 MemoryBudget::MemoryBudget(EventLoop& loop, const container::Cgroup& all, const container::Cgroup& first)
-    : loop_(loop), all_(all), first_(first), listener_(listen_for_host(protocol::memory_port)) {
-    listener_watch_ = loop_.watch(listener_, EPOLLIN, [this](std::uint32_t) { accept(); });
+    : all_(all),
+      first_(first),
+      listener_(listen_for_host(protocol::memory_port)),
+      listener_watch_(loop.watch(listener_, EPOLLIN, [this](std::uint32_t) { accept(); })),
+      monitor_(
+          loop, protocol::reply_limit,
+          [this](std::string_view news) {
+              files_ = decode<protocol::HostFiles>(news);
+              review(false, files_.urgent);
+          },
+          [this] { forget_host_files(); }),
+      timer_(loop, [this] { review(true, false); }) {
+    monitor_.on_unknown = [](const UnknownData& cause) { report_to_console(cause.what()); };
 }
 
 std::uint64_t MemoryBudget::first_limit() const {
@@ -32,61 +40,45 @@ std::uint64_t MemoryBudget::first_limit() const {
 
 // Never below what the processes hold: the kernel would kill one after another until it saw the memory freed,
 // the innocent too. The monitor stops the writer instead.
-void MemoryBudget::enforce() {
+bool MemoryBudget::enforce() {
     constexpr std::uint64_t least = 8 << 20;  // Enough for a shell to remove the files.
     constexpr std::uint64_t margin = 1 << 20;
     std::uint64_t limit = first_limit();
-    is_overdrawn_ = false;
+    bool is_overdrawn = false;
     if (files_.bytes > 0) {
         if (limit == UINT64_MAX) limit = files_.limit;
         limit = std::max(limit - std::min(limit, files_.bytes), std::min(limit, least));
         const cgroup::Folders folders{all_.hierarchies()};
         const std::uint64_t held = memory_beyond_clean_cache(folders);
-        is_overdrawn_ = held > limit;
+        is_overdrawn = held > limit;
         limit = std::max(limit, std::min(folders.read_number("memory.max").value(), held + margin));
     }
     all_.update({.memory = {.limit = static_cast<std::int64_t>(limit)}});
+    return is_overdrawn;
 }
 
-void MemoryBudget::enforce_and_report(std::uint8_t flags) try {
-    enforce();
-    if (is_overdrawn_) flags |= protocol::HostFiles::overdrawn;
-    ::send(monitor_.get(), &flags, 1, MSG_DONTWAIT | MSG_NOSIGNAL);
+void MemoryBudget::review(bool look_again, bool urgent) try {
+    monitor_.send(protocol::MemoryReport{enforce(), look_again});
+    if (urgent) gather_free_memory();
 } catch (const std::exception& error) {
     report_to_console(error.what());
 }
 
-void MemoryBudget::forget_host_files() {
-    timer_watch_ = {};
-    monitor_watch_ = {};
-    monitor_ = Fd();
+void MemoryBudget::forget_host_files() try {
+    timer_.stop();
+    monitor_.detach();
     files_ = {};
     enforce();
+} catch (const std::exception& error) {
+    report_to_console(error.what());
 }
 
 void MemoryBudget::accept() {
     Fd connection = accept_host(listener_);
     if (!connection) return;
     forget_host_files();
-    monitor_ = std::move(connection);
-    monitor_watch_ = loop_.watch(monitor_, EPOLLIN, [this](std::uint32_t) { hear_monitor(); });
-    // The monitor does not notice when the host removes a file.
-    timer_ = Fd(check(::timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK), "make a timer"));
-    const itimerspec each_second{{1, 0}, {1, 0}};
-    check(::timerfd_settime(timer_.get(), 0, &each_second, nullptr), "set a timer");
-    timer_watch_ = loop_.watch(timer_, EPOLLIN, [this](std::uint32_t) {
-        if (clear_event(timer_)) enforce_and_report(protocol::HostFiles::look_again);
-    });
-}
-
-void MemoryBudget::hear_monitor() try {
-    protocol::HostFiles news;
-    if (::recv(monitor_.get(), &news, sizeof news, MSG_WAITALL) != sizeof news) return forget_host_files();
-    files_ = news;
-    enforce_and_report(0);
-    if (news.urgent != 0) gather_free_memory();
-} catch (const std::exception& error) {
-    report_to_console(error.what());
+    monitor_.attach(std::move(connection));
+    timer_.fire_every(std::chrono::seconds(1));  // The monitor does not notice when the host removes a file.
 }
 
 void gather_free_memory() {

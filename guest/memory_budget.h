@@ -2,9 +2,10 @@
 // so do the files that they write to a tmpfs of the host's.
 #pragma once
 
-#include "base/event_loop.h"
+#include "base/async_channel.h"
+#include "base/timer.h"
 #include "container/cgroup/cgroup.h"
-#include "protocol/messages.h"
+#include "protocol/guest.h"
 
 namespace runcell::guest {
 
@@ -15,21 +16,21 @@ public:
 
     std::uint64_t first_limit() const;  // UINT64_MAX for none.
 
-    // After a member has joined, or the first container's limit has changed.
-    void enforce();
+    // After a member has joined, or the first container's limit has changed. Says whether the processes hold
+    // more than the files leave them.
+    bool enforce();
     void forget_host_files();  // In a clone.
 
 private:
     void accept();
-    void hear_monitor();
-    void enforce_and_report(std::uint8_t flags);
+    void review(bool look_again, bool urgent);
 
-    EventLoop& loop_;
     const container::Cgroup &all_, &first_;
     protocol::HostFiles files_;
-    bool is_overdrawn_ = false;
-    Fd listener_, monitor_, timer_;
-    EventLoop::Watch listener_watch_, monitor_watch_, timer_watch_;
+    Fd listener_;
+    EventLoop::Watch listener_watch_;
+    AsyncChannel monitor_;
+    Timer timer_;
 };
 
 // The kernel reports free memory to the host only in large blocks.

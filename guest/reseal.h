@@ -3,7 +3,7 @@
 
 #include "base/process.h"
 #include "oci/spec.h"
-#include "protocol/messages.h"
+#include "protocol/guest.h"
 
 namespace runcell::guest {
 

@@ -32,7 +32,7 @@ void Server::accept() try {
     const int key = connection.get();
     EventLoop::Watch watch = loop_.watch(connection, EPOLLIN, [this, key](std::uint32_t) { answer(key); });
     Caller& caller = callers_[key];
-    caller.channel = Channel(std::move(connection));
+    caller.channel = Channel::for_serving(std::move(connection));
     caller.number = ++last_caller_;
     caller.watch = std::move(watch);
 } catch (const SystemError&) {
@@ -48,6 +48,8 @@ void Server::answer(int caller) {
         if (const auto request = host.receive_unless_closed<protocol::Request>()) {
             std::visit([&](const auto& chosen) { handle(chosen, host); }, *request);
         }
+    } catch (const UnknownData& cause) {
+        host.refuse_unknown(cause);
     } catch (const std::exception& error) {
         host.send_failure(error.what());
     }
@@ -151,7 +153,8 @@ void Server::handle(const protocol::HoldContainer& request, Channel& host) {
         ::sync();
         host.send(description);
         while (wait_readable({host.socket().get(), listener.get()}) == 1) {
-            if (Fd connection = accept_host(listener)) return resume(Channel(std::move(connection)));
+            if (Fd connection = accept_host(listener))
+                return resume(Channel::for_serving(std::move(connection)));
         }
         if (host.receive_unless_closed<protocol::EndHeld>()) held->signal(SIGKILL, true);
     } catch (const std::exception&) {
@@ -163,7 +166,7 @@ void Server::handle(const protocol::HoldContainer& request, Channel& host) {
 
 // If this fails the container stays frozen, and the host takes the machine away.
 void Server::resume(Channel host) noexcept {
-    const Channel reply(Fd(::fcntl(host.socket().get(), F_DUPFD_CLOEXEC, 3)));
+    const Channel reply = Channel::for_serving(Fd(::fcntl(host.socket().get(), F_DUPFD_CLOEXEC, 3)));
     try {
         phases::begin("guest");
         const auto request = host.receive<protocol::ResumeContainer>();
@@ -189,7 +192,7 @@ protocol::ProcessId Server::add_task(const std::shared_ptr<Container>& owner,
     const protocol::ProcessId id = ++last_task_;
     Task& task = tasks_.try_emplace(id, loop_, owner, streams, terminal, spawn).first->second;
     // Served first, so that the process is killed and reaped even if the host has left.
-    const Channel reply(duplicate(host.socket().get()));
+    const Channel reply = Channel::for_serving(duplicate(host.socket().get()));
     task.serve(std::move(host), [this, id] { remove_task(id); });
     phases::end("process");
     reply.send(protocol::Spawned{id, phases::recorded()});

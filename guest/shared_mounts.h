@@ -1,7 +1,7 @@
 #pragma once
 
 #include "oci/spec.h"
-#include "protocol/messages.h"
+#include "protocol/guest.h"
 
 namespace runcell::guest {
 

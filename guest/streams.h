@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "base/relay.h"
-#include "protocol/messages.h"
+#include "protocol/guest.h"
 
 namespace runcell::guest {
 

@@ -4,9 +4,9 @@
 
 #include "base/file.h"
 #include "base/overloaded.h"
-#include "container/start_barrier.h"
 #include "container/terminal.h"
 #include "guest/system.h"
+#include "protocol/start.h"
 
 namespace runcell::guest {
 
@@ -18,7 +18,7 @@ Task::Task(EventLoop& loop, std::shared_ptr<Container> owner, const std::vector<
       child_(spawn(streams_.descriptors())) {
     streams_.close_process_ends();
     try {
-        container::await_ready(child_.channel);
+        protocol::await_ready(child_.channel);
         // The machine is usually taken away as soon as the process ends, so it need not unmount first.
         mounts_ = open_file(format("/proc/{}/ns/mnt", child_.process.pid()), O_RDONLY);
         if (terminal) streams_.use_terminal(child_.channel.take_fd());
@@ -60,6 +60,8 @@ void Task::obey() {
                        [](const protocol::CorrectClock& command) { correct_clock(command.wall_time_ns); },
                        resize},
             host_.receive<protocol::Command>());
+    } catch (const UnknownData& cause) {
+        host_.refuse_unknown(cause);
     } catch (const std::exception&) {
         hang_up();
     }
@@ -93,7 +95,7 @@ void Task::start(const protocol::StartProcess& command) {
             container_->cgroup().thaw();
             return tell(protocol::Started{});
         }
-        child_.channel.send(container::Start{command.state});
+        child_.channel.send(protocol::Start{command.state});
     } catch (const std::exception& error) {
         return tell(protocol::StartFailed{error.what()});
     }

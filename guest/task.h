@@ -6,7 +6,7 @@
 #include "base/process.h"
 #include "guest/container.h"
 #include "guest/streams.h"
-#include "protocol/messages.h"
+#include "protocol/guest.h"
 
 namespace runcell::guest {
 

@@ -13,6 +13,9 @@ Network::Network(EventLoop& loop, StreamRouter& router)
       router_(router),
       channel_(loop, protocol::host_message_limit, [this](std::string_view order) { obey(order); }),
       listener_watch_(loop, [this] { report_listeners(); }) {
+    channel_.on_unknown = [this](const UnknownData& cause) {
+        channel_.send(NetworkReport(protocol::OrderRefused{cause.what()}));
+    };
     router.on_network_channel = [this](Fd connection) {
         channel_.attach(std::move(connection));
         if (listeners_changed_) report_listeners();

@@ -7,6 +7,7 @@
 #include "base/socket.h"
 #include "container/root.h"
 #include "guest/shared_mounts.h"
+#include "guest/system.h"
 
 namespace runcell::guest {
 
@@ -18,6 +19,7 @@ SocketRelay::SocketRelay(EventLoop& loop, StreamRouter& router, const protocol::
           loop, protocol::host_message_limit,
           [this](std::string_view message) { router_.refuse(decode<protocol::Refused>(message).ticket); },
           [this] { listeners_.clear(); }) {
+    channel_.on_unknown = [](const UnknownData& cause) { report_to_console(cause.what()); };
     make_folders(folder_, 0700);
     const Fd folder = open_folder(folder_);
     const container::Root exported(open_file(spec.root, O_PATH | O_DIRECTORY));

@@ -1,7 +1,6 @@
 #include "base/acceptor.h"
 
 #include <sys/socket.h>
-#include <sys/timerfd.h>
 
 #include "base/error.h"
 
@@ -16,10 +15,7 @@ bool is_shortage(int code) {
 
 }  // namespace
 
-Acceptor::Acceptor(EventLoop& loop)
-    : loop_(loop),
-      timer_(check(::timerfd_create(CLOCK_MONOTONIC, TFD_NONBLOCK | TFD_CLOEXEC), "make a timer")),
-      timer_watch_(loop.watch(timer_, EPOLLIN, [this](std::uint32_t) { wake(); })) {}
+Acceptor::Acceptor(EventLoop& loop) : loop_(loop), timer_(loop, [this] { wake(); }) {}
 
 Acceptor::Watch Acceptor::watch(const Fd& listener, int flags, Handler handler) {
     auto made = std::make_shared<EventLoop::Watch>();
@@ -44,12 +40,10 @@ Acceptor::Watch Acceptor::watch(const Fd& listener, int flags, Handler handler) 
 void Acceptor::rest(const Watch& watch) {
     watch->set_events(EPOLLONESHOT);
     resting_.emplace_back(watch);
-    const itimerspec soon{.it_value = {.tv_nsec = std::chrono::nanoseconds(pause).count()}};
-    check(::timerfd_settime(timer_.get(), 0, &soon, nullptr), "set a timer");
+    timer_.fire_after(pause);
 }
 
 void Acceptor::wake() {
-    clear_event(timer_);
     for (const auto& resting : std::exchange(resting_, {})) {
         if (const Watch watch = resting.lock()) watch->set_events(EPOLLIN);
     }

@@ -5,7 +5,7 @@
 #include <memory>
 #include <vector>
 
-#include "base/event_loop.h"
+#include "base/timer.h"
 
 namespace runcell {
 
@@ -25,8 +25,7 @@ private:
     void wake();
 
     EventLoop& loop_;
-    Fd timer_;
-    EventLoop::Watch timer_watch_;
+    Timer timer_;
     std::vector<std::weak_ptr<EventLoop::Watch>> resting_;
 };
 

@@ -2,13 +2,19 @@
 
 namespace runcell {
 
+std::string Archive::take_bytes() {
+    output_.resize(unneeded_from_.value_or(output_.size()));
+    return std::move(output_);
+}
+
 void Archive::expect_end() const {
-    if (!input_.empty()) fail("malformed data: {} bytes are left over", input_.size());
+    if (!input_.empty()) throw UnknownData(format("malformed data: {} bytes are left over", input_.size()));
 }
 
 void Archive::raw(void* data, std::size_t size) {
     if (!loading_) {
         output_.append(static_cast<const char*>(data), size);
+        unneeded_from_.reset();
         return;
     }
     if (size > input_.size()) fail("malformed data: it ends early");

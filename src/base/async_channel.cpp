@@ -4,8 +4,6 @@
 
 namespace runcell {
 
-using Length = std::uint32_t;
-
 void AsyncChannel::attach(Fd socket) {
     watch_ = {};
     input_.clear();
@@ -25,14 +23,15 @@ void AsyncChannel::detach() {
 
 void AsyncChannel::send_encoded(std::string_view message) {
     if (output_.size() > backlog_limit) fail("the other end has stopped reading");
-    output_.append(encode(static_cast<Length>(message.size()))).append(message);
+    output_.append(frame::make(message));
     if (socket_) flush();
 }
 
 void AsyncChannel::flush() {
     if (!output_.empty()) {
-        const ssize_t count =
-            ::send(socket_.get(), output_.data(), output_.size(), MSG_DONTWAIT | MSG_NOSIGNAL);
+        iovec bytes{output_.data(), output_.size()};
+        const msghdr message{.msg_iov = &bytes, .msg_iovlen = 1};  // The monitor may call only this form.
+        const ssize_t count = ::sendmsg(socket_.get(), &message, MSG_DONTWAIT | MSG_NOSIGNAL);
         // After any other error, receive() is about to find the end.
         if (count >= 0 || errno != EAGAIN) output_.erase(0, count >= 0 ? count : output_.size());
     }
@@ -41,7 +40,9 @@ void AsyncChannel::flush() {
 
 void AsyncChannel::receive() {
     char buffer[16 << 10];
-    const ssize_t count = ::recv(socket_.get(), buffer, sizeof buffer, MSG_DONTWAIT);
+    iovec room{buffer, sizeof buffer};
+    msghdr received{.msg_iov = &room, .msg_iovlen = 1};
+    const ssize_t count = ::recvmsg(socket_.get(), &received, MSG_DONTWAIT);
     if (count < 0 && errno == EAGAIN) return;
     if (count <= 0) {
         watch_ = {};
@@ -49,13 +50,17 @@ void AsyncChannel::receive() {
         return on_end_();
     }
     input_.append(buffer, count);
-    while (input_.size() >= sizeof(Length)) {
-        const auto length = decode<Length>(std::string_view(input_).substr(0, sizeof(Length)));
-        if (length > size_limit_) fail("a message of {} bytes is over the limit of {}", length, size_limit_);
-        if (input_.size() - sizeof(Length) < length) return;
-        const std::string message = input_.substr(sizeof(Length), length);
-        input_.erase(0, sizeof(Length) + length);
-        on_message_(message);
+    while (input_.size() >= sizeof(frame::Size)) {
+        const std::size_t size = frame::body_size(input_, size_limit_);
+        if (input_.size() - sizeof(frame::Size) < size) return;
+        const std::string message = input_.substr(sizeof(frame::Size), size);
+        input_.erase(0, sizeof(frame::Size) + size);
+        try {
+            on_message_(message);
+        } catch (const UnknownData& cause) {
+            if (!on_unknown) throw;
+            on_unknown(cause);
+        }
     }
 }
 

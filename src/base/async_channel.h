@@ -3,8 +3,8 @@
 #include <functional>
 #include <string>
 
-#include "base/archive.h"
 #include "base/event_loop.h"
+#include "base/frame.h"
 
 namespace runcell {
 
@@ -35,11 +35,14 @@ public:
     void send(const T& message) {
         send_encoded(encode(message));
     }
+    void send_encoded(std::string_view message);
 
     bool congested() const { return output_.size() > congestion; }  // Time to drop what may be lost.
 
+    // Takes what `on_message` could not decode. Without it, that throws from the loop.
+    std::function<void(const UnknownData&)> on_unknown;
+
 private:
-    void send_encoded(std::string_view message);
     void flush();
     void receive();
 

@@ -4,9 +4,22 @@
 
 namespace runcell {
 
-void Channel::send_frame(Kind kind, std::string_view payload, const std::vector<int>& fds) const {
+Channel Channel::for_serving(Fd socket, std::size_t size_limit) {
+    Channel channel(std::move(socket), size_limit);
+    channel.serves_ = true;
+    return channel;
+}
+
+void Channel::send_archive(Archive& archive, const std::vector<int>& fds) const {
+    if (peer_revision_ && archive.revision_needed() > *peer_revision_)
+        fail("the container was started by an earlier release of runcell, which cannot do this: restart it");
+    send_frame(false, archive.take_bytes(), fds);
+}
+
+void Channel::send_frame(bool is_failure, std::string_view body, const std::vector<int>& fds) const {
+    const bool announces = serves_ || peer_revision_ > 0;
     try {
-        send_all(socket_, encode(Header{static_cast<std::uint32_t>(payload.size()), kind}).append(payload),
+        send_all(socket_, frame::make(body, frame::Status{is_failure, announces ? own_revision : Revision{}}),
                  fds);
     } catch (const SystemError& error) {
         if (error.code() != EPIPE && error.code() != ECONNRESET) throw;
@@ -16,11 +29,18 @@ void Channel::send_frame(Kind kind, std::string_view payload, const std::vector<
 
 bool Channel::send_failure(std::string_view reason) const noexcept {
     try {
-        send_frame(Kind::failure, reason, {});
+        send_frame(true, reason, {});
         return true;
     } catch (const std::exception&) {
         return false;
     }
+}
+
+void Channel::refuse_unknown(const UnknownData& cause) const noexcept {
+    send_failure(
+        format("the container speaks revision {} of runcell's messages, and does not know this one ({}): "
+               "restart it under the present release",
+               own_revision, cause.what()));
 }
 
 std::optional<std::string> Channel::receive_frame(Timeout timeout) {
@@ -43,16 +63,18 @@ std::optional<std::string> Channel::receive_frame(Timeout timeout) {
     };
 
     fds_.clear();
-    const std::string prefix = read(sizeof(Header));
-    if (prefix.empty()) return std::nullopt;
-    if (prefix.size() < sizeof(Header)) throw ChannelBroken("the connection closed inside a message");
-    const auto header = decode<Header>(prefix);
-    if (header.size > size_limit_)
-        fail("a message of {} bytes is over the limit of {}", header.size, size_limit_);
-    std::string payload = read(header.size);
-    if (payload.size() < header.size) throw ChannelBroken("the connection closed inside a message");
-    if (header.kind != Kind::message) throw std::runtime_error(payload);
-    return payload;
+    constexpr std::size_t header_size = sizeof(frame::Size) + sizeof(frame::Status);
+    const std::string header = read(header_size);
+    if (header.empty()) return std::nullopt;
+    if (header.size() < header_size) throw ChannelBroken("the connection closed inside a message");
+    const std::size_t size = frame::body_size(header, size_limit_);
+    std::string body = read(size);
+    if (body.size() < size) throw ChannelBroken("the connection closed inside a message");
+    const auto status = decode<frame::Status>(header.substr(sizeof(frame::Size)));
+    // A client's silence says nothing: it may not have heard from us yet.
+    if (!serves_ || status.revision > 0) peer_revision_ = status.revision;
+    if (status.is_failure != 0) throw PeerFailed(body);
+    return body;
 }
 
 Fd Channel::take_fd() {

@@ -5,8 +5,8 @@
 #include <string>
 #include <vector>
 
-#include "base/archive.h"
 #include "base/fd.h"
+#include "base/frame.h"
 
 namespace runcell {
 
@@ -15,10 +15,19 @@ class ChannelBroken : public std::runtime_error {
     using std::runtime_error::runtime_error;
 };
 
+// The other end said why it could not do what was asked. The channel can go on.
+class PeerFailed : public std::runtime_error {
+    using std::runtime_error::runtime_error;
+};
+
 struct Done {};  // The reply that says only that a step succeeded.
 
 // Typed messages over a blocking stream socket. A failure sent by one end is thrown at the other.
 // It never reads past a message, so the socket can be handed on afterwards.
+//
+// The end that serves requests says which revision it speaks in every frame. The other end does so once it
+// has heard that, and from then on neither sends what the other could not read. An UnknownData leaves the
+// channel in step, so a server can answer it.
 class Channel {
 public:
     static constexpr std::size_t default_limit = 64 << 20;
@@ -27,16 +36,22 @@ public:
     explicit Channel(Fd socket, std::size_t size_limit = default_limit)
         : socket_(std::move(socket)), size_limit_(size_limit) {}
 
+    static Channel for_serving(Fd socket, std::size_t size_limit = default_limit);
+
+    std::optional<Revision> peer_revision() const { return peer_revision_; }
     const Fd& socket() const { return socket_; }
     Fd take_socket() { return std::move(socket_); }
 
     template <class T>
     void send(const T& message, const std::vector<int>& fds = {}) const {
-        send_frame(Kind::message, encode(message), fds);
+        Archive archive;
+        archive(const_cast<T&>(message));  // Saving writes to no field.
+        send_archive(archive, fds);
     }
 
     // Says whether anyone was there to be told.
     bool send_failure(std::string_view reason) const noexcept;
+    void refuse_unknown(const UnknownData& cause) const noexcept;
 
     // Nothing, if the other end closed between messages. The timeout covers the whole message.
     template <class T>
@@ -57,18 +72,15 @@ public:
     Fd take_fd();
 
 private:
-    enum class Kind : std::uint32_t { message, failure };
-    struct Header {
-        std::uint32_t size;
-        Kind kind;
-    };
-
-    void send_frame(Kind kind, std::string_view payload, const std::vector<int>& fds) const;
+    void send_archive(Archive& archive, const std::vector<int>& fds) const;
+    void send_frame(bool is_failure, std::string_view body, const std::vector<int>& fds) const;
     std::optional<std::string> receive_frame(Timeout timeout);
 
     Fd socket_;
     std::size_t size_limit_ = default_limit;
     std::vector<Fd> fds_;
+    bool serves_ = false;
+    std::optional<Revision> peer_revision_;
 };
 
 }  // namespace runcell

@@ -1,6 +1,7 @@
 #include "base/file.h"
 
 #include <dirent.h>
+#include <sys/uio.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -47,6 +48,15 @@ std::string read_to_end(int fd, std::size_t limit) {
         contents.append(buffer, count);
     }
     return contents;
+}
+
+std::string read_again(const Fd& file) {
+    std::string text;
+    char buffer[8192];
+    const iovec room{buffer, sizeof buffer};
+    while (const ssize_t count = check(::preadv(file.get(), &room, 1, std::ssize(text)), "read a file again"))
+        text.append(buffer, count);
+    return text;
 }
 
 std::string read_file(const std::string& path, int folder, std::size_t limit) {

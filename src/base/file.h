@@ -24,6 +24,8 @@ struct stat status_of(const Fd& file);
 
 // Fails as soon as it has seen more than `limit` bytes.
 std::string read_to_end(int fd, std::size_t limit = default_read_limit);
+std::string read_again(
+    const Fd& file);  // From its start: for a file of procfs or cgroupfs that is kept open.
 std::string read_file(const std::string& path, int folder = AT_FDCWD, std::size_t limit = default_read_limit);
 
 // One write to a file that exists, as procfs and cgroupfs want.

@@ -19,8 +19,8 @@
 #include "container/mount_calls.h"
 #include "container/reaper.h"
 #include "container/scheduling.h"
-#include "container/start_barrier.h"
 #include "container/terminal.h"
+#include "protocol/start.h"
 
 namespace runcell::container {
 namespace {
@@ -101,7 +101,7 @@ void confine(const Workload& workload, Channel& starter) {
     Fd notifications = workload.seccomp.load();
     if (!notifications) return;
     // Left for exec to close: the filter may notify of close(2) as well.
-    starter.send(SeccompListener{}, {notifications.release()});
+    starter.send(protocol::SeccompListener{}, {notifications.release()});
     starter.receive<Done>();
 }
 
@@ -124,11 +124,11 @@ int become_workload(const Workload& workload, Channel& parent, Fd proc) {
     reset_signals();
     end_on_signals();
 
-    parent.send(Ready{}, master ? std::vector{master.get()} : std::vector<int>{});
+    parent.send(protocol::Ready{}, master ? std::vector{master.get()} : std::vector<int>{});
     master = Fd();
     if (!parent.receive_unless_closed<Done>()) return 1;
     if (listener) parent = Channel(accept_connection(std::exchange(listener, Fd())));
-    const std::optional<Start> start = parent.receive_unless_closed<Start>();
+    const auto start = parent.receive_unless_closed<protocol::Start>();
     if (!start) return 1;
 
     std::vector<oci::Hook> hooks(workload.start_hooks.begin(), workload.start_hooks.end());

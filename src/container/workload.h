@@ -27,7 +27,7 @@ struct Workload {
     std::optional<oci::MemoryPolicy> memory_policy;
 };
 
-// Turns a process that stands inside a container into the workload, by way of container/start_barrier.h.
+// Turns a process that stands inside a container into the workload, by way of protocol/start.h.
 // Returns an exit status only if the command did not run.
 int become_workload(const Workload& workload, Channel& parent, Fd proc);
 

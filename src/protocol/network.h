@@ -14,12 +14,11 @@
 #include <vector>
 
 #include "base/archive.h"
-#include "protocol/messages.h"
+#include "protocol/guest.h"
 
 namespace runcell::protocol {
 
-inline constexpr std::uint32_t call_port =
-    2;  // The guest connects here to have the network's channel opened.
+inline constexpr std::uint32_t call_port = 2;  // The guest connects here to have its channel opened.
 inline constexpr std::uint32_t router_port = 1025;
 
 inline constexpr std::uint16_t dns_port = 53;
@@ -137,7 +136,13 @@ struct Datagram {  // To a resolver or from it.
     void persist(Archive& archive) { archive(resolver, client, bytes); }
 };
 
+struct OrderRefused {  // The guest does not know it.
+    std::string reason;
+
+    void persist(Archive& archive) { archive(reason); }
+};
+
 using NetworkOrder = std::variant<Configure, Refused, Datagram, Mirrored>;
-using NetworkReport = std::variant<Configured, Listening, DialServer, Datagram>;
+using NetworkReport = std::variant<Configured, Listening, DialServer, Datagram, OrderRefused>;
 
 }  // namespace runcell::protocol

@@ -5,8 +5,8 @@
 #include "base/file.h"
 #include "base/path.h"
 #include "base/socket.h"
-#include "container/start_barrier.h"
 #include "oci/spec.h"
+#include "protocol/start.h"
 
 namespace runcell::runtime {
 namespace {
@@ -54,8 +54,8 @@ void Handover::announce(const Process& process) const {
 
 void release_process(Channel& waiting, const oci::State& state, pid_t pid,
                      const oci::SeccompListener& listener) {
-    waiting.send(container::Start{state.to_json().dump()});
-    while (waiting.receive_unless_closed<container::SeccompListener>()) {
+    waiting.send(protocol::Start{state.to_json().dump()});
+    while (waiting.receive_unless_closed<protocol::SeccompListener>()) {
         const Json message = Json::object({{"ociVersion", oci::spec_version},
                                            {"fds", Json::array({"seccompFd"})},
                                            {"pid", pid},

@@ -90,7 +90,7 @@ AllowList stand_in() {
     AllowList list = any_thread();
     allow_starting_threads(list);
     allow_ioctls(list, {TCGETS, _IOR('T', 0x2A, int) /* TCGETS2 */, TIOCGWINSZ});
-    return list.allow({SYS_accept4, SYS_close, SYS_flock, SYS_lseek, SYS_poll, SYS_pwrite64, SYS_read,
+    return list.allow({SYS_accept4, SYS_close, SYS_flock, SYS_poll, SYS_preadv, SYS_pwrite64, SYS_read,
                        SYS_recvfrom, SYS_recvmsg, SYS_sendmsg, SYS_sendto, SYS_shutdown,
                        SYS_timerfd_settime});
 }
@@ -113,7 +113,7 @@ AllowList socket_relay() {
 
 AllowList network_agent(bool host_network) {
     AllowList list = helper_process();
-    list.allow({SYS_accept4, SYS_bind, SYS_getrandom, SYS_getsockname, SYS_listen, SYS_lseek, SYS_setsockopt,
+    list.allow({SYS_accept4, SYS_bind, SYS_getrandom, SYS_getsockname, SYS_listen, SYS_preadv, SYS_setsockopt,
                 SYS_timerfd_settime});
     list.allow_if(SYS_socket, 0, UINT32_MAX, {AF_INET, AF_INET6});
     if (host_network) return list.allow({SYS_waitid});

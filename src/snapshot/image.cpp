@@ -54,7 +54,7 @@ void Image::read_index() {
         vmm::kvm::arch::check_memory_size(index_.memory_mib * mebibyte);
         vmm::kvm::check_extents(index_.extents, index_.memory_mib * mebibyte);
         std::uint64_t pages = 0;
-        for (const vmm::kvm::Extent& extent : index_.extents) pages += extent.size / page_size;
+        for (const Extent& extent : index_.extents) pages += extent.size / page_size;
         if (index_.memory_place % page_size != 0 || index_.memory_place > end ||
             index_.checksums_place != index_.memory_place + pages * page_size ||
             index_.checksums_place + pages * sizeof(std::uint64_t) > end)
@@ -74,7 +74,7 @@ void Image::check_pages(std::uint64_t first, std::span<const std::byte> pages) c
 void Image::read_memory(const std::function<void(std::uint64_t, std::span<const std::byte>)>& take) const {
     std::vector<std::byte> buffer(64 * page_size);
     std::uint64_t page = 0;
-    for (const vmm::kvm::Extent& extent : index_.extents) {
+    for (const Extent& extent : index_.extents) {
         for (std::uint64_t offset = extent.offset; offset < extent.end(); offset += buffer.size()) {
             const std::span<std::byte> batch =
                 std::span(buffer).first(std::min(buffer.size(), extent.end() - offset));

@@ -73,7 +73,7 @@ struct ImageIndex {
     std::int64_t staged_since_ns = 0;
 
     // The extents lie back to back, with holes for their pages of zeros. Each page has a checksum.
-    vmm::kvm::Extents extents;
+    Extents extents;
     std::uint64_t memory_place = 0, checksums_place = 0;
 
     void persist(Archive& archive) {

@@ -11,7 +11,6 @@
 namespace runcell::snapshot {
 namespace {
 
-using vmm::kvm::Extent;
 using vmm::kvm::page_size;
 using vmm::kvm::write_at;
 
@@ -36,8 +35,7 @@ std::uint64_t ImageWriter::append(std::span<const std::byte> bytes) {
     return std::exchange(end_, end_ + bytes.size());
 }
 
-void ImageWriter::add_memory(const vmm::kvm::Extents& data,
-                             const std::function<void(std::span<std::byte>)>& fill) {
+void ImageWriter::add_memory(const Extents& data, const std::function<void(std::span<std::byte>)>& fill) {
     vmm::kvm::check_extents(data, index.memory_mib * mebibyte);
     index.extents = vmm::kvm::coalesce(data, extent_limit);
     index.memory_place = (end_ + page_size - 1) / page_size * page_size;

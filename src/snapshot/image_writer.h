@@ -16,7 +16,7 @@ public:
     std::uint64_t append(std::span<const std::byte> bytes);  // Returns their place.
 
     // `fill` supplies the bytes of `data`, in order. The memory's size must be in the index.
-    void add_memory(const vmm::kvm::Extents& data, const std::function<void(std::span<std::byte>)>& fill);
+    void add_memory(const Extents& data, const std::function<void(std::span<std::byte>)>& fill);
 
     void publish();  // In place of any that is there. Its clones go on.
 

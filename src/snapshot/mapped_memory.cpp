@@ -16,7 +16,6 @@
 namespace runcell::snapshot {
 namespace {
 
-using vmm::kvm::Extent;
 using vmm::kvm::Mapping;
 using vmm::kvm::page_size;
 

@@ -22,7 +22,6 @@ namespace runcell::snapshot {
 namespace {
 
 using std::chrono::steady_clock;
-using vmm::kvm::Extent;
 using vmm::kvm::page_size;
 
 constexpr std::chrono::seconds recording_time{1};

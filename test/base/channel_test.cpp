@@ -2,6 +2,7 @@
 
 #include <random>
 
+#include "base/async_channel.h"
 #include "base/file.h"
 #include "base/process.h"
 #include "base/socket.h"
@@ -39,6 +40,86 @@ TEST(Archive, DamagedBytesAreRefusedOrDecodeToThemselves) {
             EXPECT_THAT(error.what(), testing::StartsWith("malformed data"));
         }
     }
+}
+
+// One message, as three releases have it.
+struct First {
+    std::uint32_t number = 0;
+};
+
+struct Second {
+    std::uint32_t number = 0;
+    std::string name;
+
+    void persist(Archive& archive) {
+        archive(number);
+        archive.since(own_revision, name);
+    }
+};
+
+struct Third : Second {
+    bool flag = false;
+
+    void persist(Archive& archive) {
+        Second::persist(archive);
+        archive.since(own_revision + 1, flag);
+    }
+};
+
+struct NewKind {
+    static void persist(Archive& archive) { archive.since(own_revision); }
+};
+
+TEST(Archive, AppendedFieldsAreLeftOutUntilTheyAreUsed) {
+    EXPECT_EQ(encode(Third{{7}}), encode(First{7}));
+    EXPECT_EQ(encode(Third{{7, "name"}}), encode(Second{7, "name"}));
+    EXPECT_EQ(decode<Third>(encode(First{7})).number, 7);
+    EXPECT_EQ(decode<Third>(encode(Second{7, "name"})).name, "name");
+    EXPECT_TRUE(decode<Third>(encode(Third{{7}, true})).flag);
+    EXPECT_THROW(decode<Second>(encode(Third{{7}, true})), UnknownData);
+}
+
+TEST(Channel, PeersLearnEachOthersRevisionAndSendNothingLater) {
+    auto [near, far] = make_socket_pair();
+    Channel client(std::move(near)), server = Channel::for_serving(std::move(far));
+    client.send(Done{});
+    server.receive<Done>();
+    EXPECT_EQ(server.peer_revision(), std::nullopt);
+    server.send(Done{});
+    client.receive<Done>();
+    EXPECT_EQ(client.peer_revision(), own_revision);
+
+    EXPECT_THAT([&] { client.send(Third{{7}, true}); }, FailsWith("an earlier release"));
+    client.send(Third{{7, "name"}});
+    EXPECT_EQ(server.receive<Second>().name, "name");
+    EXPECT_EQ(server.peer_revision(), own_revision);
+}
+
+TEST(Channel, APeerOfRevisionZeroGetsTheFramesThatItKnows) {
+    auto [near, far] = make_socket_pair();
+    Channel client(std::move(near));
+    send_all(far, std::string(8, '\0'));
+    client.receive<Done>();
+    EXPECT_THAT([&] { client.send(Second{7, "name"}); }, FailsWith("an earlier release"));
+    EXPECT_THAT([&] { client.send(NewKind{}); }, FailsWith("an earlier release"));
+    client.send(Third{{7}});
+    client.send_failure("no");
+    client = Channel();
+    EXPECT_EQ(read_to_end(far.get()), std::string("\4\0\0\0\0\0\0\0\7\0\0\0\2\0\0\0\1\0\0\0no", 22));
+}
+
+TEST(AsyncChannel, GoesOnAfterAMessageThatItDoesNotKnow) {
+    auto [near, far] = make_socket_pair();
+    EventLoop loop;
+    std::vector<std::string> heard;
+    AsyncChannel channel(loop, 64, [&](std::string_view bytes) {
+        heard.push_back(std::to_string(decode<First>(bytes).number));
+    });
+    channel.on_unknown = [&](const UnknownData& cause) { heard.emplace_back(cause.what()); };
+    channel.attach(std::move(near));
+    send_all(far, frame::make(encode(Second{1, "a"})) + std::string("\4\0\0\0\2\0\0\0", 8));
+    loop.run_once();
+    EXPECT_THAT(heard, testing::ElementsAre("malformed data: 9 bytes are left over", "2"));
 }
 
 TEST(Channel, CarriesAChildsDescriptorAndThenItsFailure) {

@@ -11,6 +11,7 @@
 
 #include "base/process.h"
 #include "container/identity.h"
+#include "container/seccomp_filter.h"
 #include "guest/system.h"
 
 namespace runcell::guest {

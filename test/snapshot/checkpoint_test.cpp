@@ -78,7 +78,7 @@ struct MappedMemory : testing::TestWithParam<bool> {
     MappedMemory() {
         ImageWriter writer(scratch.path());
         writer.index.memory_mib = 128;
-        vmm::kvm::Extents data;
+        Extents data;
         for (std::size_t run = 0; run < runs; ++run) data.push_back({3 * run * page, page});
         writer.add_memory(data, [](std::span<std::byte> room) { std::ranges::fill(room, std::byte{7}); });
         writer.publish();

@@ -5,12 +5,12 @@
 
 #include "container/devices.h"
 #include "container/init.h"
-#include "container/start_barrier.h"
 #include "container/workload.h"
 #include "executor/host/policy_enforcement.h"
 #include "executor/host/stage_mounts.h"
 #include "executor/network/policing.h"
 #include "executor/ps.h"
+#include "protocol/start.h"
 
 namespace runcell::executor {
 namespace {
@@ -31,7 +31,7 @@ container::Inside becoming(const container::Workload& workload) {
 }
 
 Pending when_ready(Child child, bool terminal) {
-    container::await_ready(child.channel);
+    protocol::await_ready(child.channel);
     Fd master = terminal ? child.channel.take_fd() : Fd();
     return {std::move(child), std::move(master)};
 }

@@ -8,6 +8,7 @@
 #include <linux/netfilter_ipv4/ip_tables.h>
 #include <linux/netfilter_ipv6/ip6_tables.h>
 
+#include "base/file.h"
 #include "base/text.h"
 #include "net/netlink/netlink.h"
 #include "net/wiring/survey.h"

@@ -240,11 +240,6 @@ Socket watch_namespace() {
     return events;
 }
 
-std::string read_again(const Fd& table) {
-    check(::lseek(table.get(), 0, SEEK_SET), "rewind a table of the network's");
-    return read_to_end(table.get());
-}
-
 Endpoint dockers_resolver() {
     return parse_endpoint("127.0.0.11", dns_port);
 }

@@ -36,8 +36,6 @@ Survey survey(const netlink::Socket& routes, const std::set<int>& ignored_links 
 // Readable once a survey may give another result.
 netlink::Socket watch_namespace();
 
-std::string read_again(const Fd& table);  // An open file of /proc/net.
-
 // It listens on a port of its own choosing, to which a rule in the namespace sends queries.
 Endpoint dockers_resolver();
 

@@ -1,20 +1,11 @@
 // Which parts of a machine's memory are worth saving.
 #pragma once
 
-#include <cstdint>
 #include <span>
-#include <vector>
+
+#include "base/extent.h"
 
 namespace runcell::vmm::kvm {
-
-struct Extent {
-    std::uint64_t offset;
-    std::uint64_t size;
-
-    std::uint64_t end() const { return offset + size; }
-};
-
-using Extents = std::vector<Extent>;
 
 // What a page that is not in this process's memory can hold.
 struct MemoryOrigin {

@@ -24,6 +24,14 @@ Machine::Sink into_file(const Fd& file) {
     return std::bind_front(write_saved_file, std::cref(file));
 }
 
+std::vector<MmioBus::Offer> offer_devices(const MachineConfig& config, virtio::Device& balloon) {
+    std::vector<MmioBus::Offer> offers;
+    offers.reserve(config.devices.size() + 1);
+    for (virtio::Device* device : config.devices) offers.push_back({device, MmioBus::Traffic::busy});
+    offers.push_back({&balloon, MmioBus::Traffic::rare});
+    return offers;
+}
+
 // While it lasts, no device's thread touches the guest.
 class DevicesAtRest {
 public:
@@ -39,6 +47,7 @@ private:
 
 Machine::Machine(const MachineConfig& config, EventLoop& loop)
     : Machine(config, loop, fresh_memory(config.memory_bytes), {}) {
+    bus_.attach_all();
     platform_.boot(kvm_, memory_, config, format("{}{}", kernel_arguments, bus_.kernel_arguments()));
     kvm_ = Fd();
 }
@@ -67,10 +76,8 @@ Machine::Machine(const MachineConfig& config, EventLoop& loop, Mapping memory, M
                 .handle_exit = [this](kvm_run& run) { handle_exit(run); },
                 .serve = [this] { bus_.settle(); },
                 .on_stop = config.on_stop}),
-      bus_(vm_, memory_, [this](const std::string& reason) { threads_.stop(reason); }) {
-    for (virtio::Device* device : config.devices) bus_.attach(*device, MmioBus::Traffic::busy);
-    bus_.attach(balloon_, MmioBus::Traffic::rare);
-}
+      bus_(vm_, memory_, offer_devices(config, balloon_),
+           [this](const std::string& reason) { threads_.stop(reason); }) {}
 
 Machine::~Machine() {
     threads_.join();
@@ -78,7 +85,7 @@ Machine::~Machine() {
 
 void Machine::restore(std::string_view state) {
     Archive archive(state);
-    archive(bus_);
+    bus_.restore(archive);
     platform_.restore(archive);
 }
 
@@ -107,7 +114,7 @@ void Machine::save_paused(const Sink& keep) {
     if (const auto reason = threads_.stop_reason()) fail("it has stopped: {}", *reason);
     const DevicesAtRest rest(bus_);
     Archive archive;
-    archive(bus_);
+    bus_.save(archive);
     platform_.save(archive);
     keep(ram_.bytes(), find_data(ram_.bytes(), origin_), archive.take_bytes());
 }

@@ -26,9 +26,9 @@ class Machine final : public vmm::Machine {
 public:
     Machine(const MachineConfig& config, EventLoop& loop);
 
-    // Continues from what was saved on a host with no feature that this one lacks. The vCPUs and the kinds of
-    // device must be the same; the kernel and the initrd are not read. The guest's clocks go on from where
-    // they stood, and so does its random number generator: its init must renew both.
+    // Continues from what was saved on a host with no feature that this one lacks. The vCPUs must be as many,
+    // and its devices among the config's; the kernel and the initrd are not read. The guest's clocks go on
+    // from where they stood, and so does its random number generator: its init must renew both.
     Machine(const MachineConfig& config, EventLoop& loop, SavedMachine saved);
     Machine(const MachineConfig& config, EventLoop& loop, const Fd& saved_file);
 

@@ -16,9 +16,19 @@ public:
     // A busy device is kicked through a port that KVM itself handles, which takes a little longer to set up.
     enum class Traffic { busy, rare };
 
-    MmioBus(Vm& vm, const virtio::GuestMemory& memory, virtio::Queue::OnBroken on_broken);
+    struct Offer {
+        virtio::Device* device;
+        Traffic traffic;
+    };
 
-    void attach(virtio::Device& device, Traffic traffic);
+    MmioBus(Vm& vm, const virtio::GuestMemory& memory, std::vector<Offer> offers,
+            virtio::Queue::OnBroken on_broken);
+
+    void attach_all();  // For a machine that will boot.
+
+    // A saved machine lists its devices, by type. It gets those back in their places, and no others.
+    void save(Archive& archive);
+    void restore(Archive& archive);
 
     // How Linux learns of the devices. Starts with a space.
     std::string kernel_arguments() const;
@@ -27,11 +37,13 @@ public:
     [[nodiscard]] bool write(std::uint64_t address, std::span<const std::byte> bytes);
     void settle();
     void rest(bool resting);
-    void persist(Archive& archive);
 
 private:
+    MmioTransport& attach(const Offer& offer);
+
     Vm& vm_;
     const virtio::GuestMemory& memory_;
+    std::vector<Offer> offers_;  // Those that are not attached.
     const virtio::Queue::OnBroken on_broken_;
     const Mapping pages_;
     std::vector<std::unique_ptr<MmioTransport>> transports_;

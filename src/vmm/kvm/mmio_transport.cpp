@@ -212,6 +212,12 @@ void MmioTransport::deactivate() {
     active_ = false;
 }
 
+std::uint32_t MmioTransport::next_type_in(Archive archive) {
+    std::uint32_t type = 0;
+    archive(type);
+    return type;
+}
+
 void MmioTransport::persist(Archive& archive) {
     const std::lock_guard lock(mutex_);
     std::uint32_t type = description_.type;

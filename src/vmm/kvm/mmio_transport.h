@@ -34,6 +34,7 @@ public:
 
     // The device's state too. After loading, the next settle activates it.
     void persist(Archive& archive);
+    static std::uint32_t next_type_in(Archive archive);  // Of the device whose saved state comes next.
 
 private:
     struct QueueRegisters {

@@ -145,6 +145,28 @@ TEST_F(KvmMachine, ClonesGoOnFromWhereItWasSaved) {
     }
 }
 
+TEST_F(KvmMachine, ItGetsBackItsOwnDevicesFromAReleaseThatHasMore) {
+    struct : test::FakeDevice {
+        virtio::Description describe() const override { return {.type = 99, .queues = 1, .queue_size = 8}; }
+    } newer;
+    use_guest(wait_for_device);
+    {
+        Machine machine(config, loop);
+        machine.start();
+        run_until([&] { return machine.console_tail() == "a"; });
+        machine.save(file);
+    }
+    device.setting = 1;
+    config.devices = {&newer, &device};
+    {
+        Machine clone(config, loop, file);
+        run_to_stop(clone);
+        EXPECT_EQ(clone.console_tail(), "bc");
+    }
+    config.devices = {&newer};
+    EXPECT_THAT([&] { const Machine clone(config, loop, file); }, FailsWith("which this release lacks"));
+}
+
 TEST_F(KvmMachine, AnIdleOneIsSavedAndFitsOnlyTheSameConfiguration) {
     use_guest(halt);
     Machine machine(config, loop);

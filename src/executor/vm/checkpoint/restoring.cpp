@@ -52,7 +52,7 @@ void RestoreSource::fill_stages(const std::vector<Stage>& fresh) const {
 }
 
 void RestoreSource::restore_files(GuestLink& link) const {
-    link.tell_monitor(RestoreFiles{});
+    link.tell_monitor(protocol::RestoreFiles{});
     // With no deadline: the monitor may have large files to read, and the guest does not run yet.
     Channel& monitor = link.monitor();
     for (const snapshot::PackedContents& contents : image.index().nameless_files) {

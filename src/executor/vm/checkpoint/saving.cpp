@@ -14,9 +14,9 @@ namespace {
 // The machine stands still until the last of its memory has been read.
 void receive_machine(Channel monitor, const Checkpointing& plan, snapshot::ImageWriter& image) {
     snapshot::ImageIndex& index = image.index;
-    monitor.send(MonitorRequest(SaveMachine{}));
-    std::optional<MachineState> state;
-    while (!(state = monitor.receive<std::optional<MachineState>>()))
+    monitor.send(protocol::MonitorRequest(protocol::SaveMachine{}));
+    std::optional<protocol::MachineState> state;
+    while (!(state = monitor.receive<std::optional<protocol::MachineState>>()))
         index.nameless_files.push_back(snapshot::pack_contents(image, monitor.take_fd()));
     index.machine = std::move(state->machine);
     index.files = std::move(state->files);

@@ -7,14 +7,14 @@ namespace runcell::executor::vm {
 
 GuestLink::GuestLink(const Fd& state_folder, std::chrono::seconds timeout) : timeout_(timeout) {
     try {
-        monitor_ = Channel(connect_at(state_folder, monitor_socket));
+        monitor_ = Channel(connect_at(state_folder, protocol::monitor_socket));
     } catch (const SystemError& error) {
         if (error.code() == ECONNREFUSED) throw ChannelBroken("container not running");
         throw;
     }
 }
 
-void GuestLink::tell_monitor(const MonitorRequest& request, const std::vector<int>& fds) const {
+void GuestLink::tell_monitor(const protocol::MonitorRequest& request, const std::vector<int>& fds) const {
     monitor_.send(request, fds);
 }
 
@@ -34,7 +34,7 @@ void GuestLink::deliver(const protocol::Request& request, const std::function<bo
 }
 
 void GuestLink::await_guest() {
-    tell_monitor(AwaitGuest{});
+    tell_monitor(protocol::AwaitGuest{});
     phases::adopt(monitor_.receive<phases::Spans>(timeout_));
 }
 
@@ -46,7 +46,7 @@ Channel GuestLink::connect() const {
 
 void GuestLink::abort(const std::string& reason) noexcept {
     try {
-        tell_monitor(AbortGuest{reason});
+        tell_monitor(protocol::AbortGuest{reason});
         while (monitor_.receive_unless_closed<Done>(std::chrono::seconds(2))) {
         }
     } catch (const std::exception&) {
@@ -55,7 +55,7 @@ void GuestLink::abort(const std::string& reason) noexcept {
 }
 
 std::string read_fault(const Fd& state_folder) {
-    const Fd file = open_if_exists(fault_file, O_RDONLY, state_folder.get());
+    const Fd file = open_if_exists(protocol::fault_file, O_RDONLY, state_folder.get());
     char buffer[8192];
     return {buffer, file ? read_some(file.get(), buffer) : 0};
 }

@@ -5,8 +5,8 @@
 #include <string>
 
 #include "base/channel.h"
-#include "executor/vm/monitor/requests.h"
-#include "protocol/messages.h"
+#include "protocol/guest.h"
+#include "protocol/monitor.h"
 
 namespace runcell::executor::vm {
 
@@ -22,11 +22,13 @@ public:
         : monitor_(std::move(monitor)), timeout_(timeout) {}
     GuestLink(const Fd& state_folder, std::chrono::seconds timeout);
 
-    void introduce(const Owner& owner, const Fd& pidfd) const { monitor_.send(owner, {pidfd.get()}); }
-    void tell_monitor(const MonitorRequest& request, const std::vector<int>& fds = {}) const;
+    void introduce(const protocol::Owner& owner, const Fd& pidfd) const {
+        monitor_.send(owner, {pidfd.get()});
+    }
+    void tell_monitor(const protocol::MonitorRequest& request, const std::vector<int>& fds = {}) const;
 
     template <class Reply = Done>
-    Reply ask_monitor(const MonitorRequest& request, const std::vector<int>& fds = {}) {
+    Reply ask_monitor(const protocol::MonitorRequest& request, const std::vector<int>& fds = {}) {
         tell_monitor(request, fds);
         return monitor_.receive<Reply>(timeout_);
     }
@@ -38,7 +40,7 @@ public:
     void await_guest();
 
     // Bridges the far end of a socket pair, whose near end then leads to the guest's init.
-    void connect(Fd far_end) const { tell_monitor(ConnectToGuest{}, {far_end.get()}); }
+    void connect(Fd far_end) const { tell_monitor(protocol::ConnectToGuest{}, {far_end.get()}); }
     Channel connect() const;
 
     template <class Reply>

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "base/json.h"
-#include "protocol/messages.h"
+#include "protocol/guest.h"
 
 namespace runcell::executor::vm {
 

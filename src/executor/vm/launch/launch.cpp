@@ -13,7 +13,6 @@
 #include "container/identity.h"
 #include "container/init.h"
 #include "container/namespaces.h"
-#include "container/start_barrier.h"
 #include "container/terminal.h"
 #include "executor/vm/launch/admission.h"
 #include "executor/vm/launch/pod.h"
@@ -26,6 +25,7 @@
 #include "executor/vm/stand_in/podman_proc.h"
 #include "executor/vm/stand_in/stand_in.h"
 #include "executor/vm/witness/oom_witness.h"
+#include "protocol/start.h"
 
 namespace runcell::executor::vm {
 namespace {
@@ -54,8 +54,9 @@ struct GuestConnections {
     }
 
     void connect(const GuestLink& link) {
-        link.tell_monitor(resumes ? MonitorRequest(ConnectToHeldGuest{}) : ConnectToGuest{},
-                          {std::exchange(far_end, Fd()).get()});
+        link.tell_monitor(
+            resumes ? protocol::MonitorRequest(protocol::ConnectToHeldGuest{}) : protocol::ConnectToGuest{},
+            {std::exchange(far_end, Fd()).get()});
         streams.connect(link);
     }
 
@@ -148,11 +149,12 @@ public:
 
     protocol::CreateContainer add_exports(GuestLink& link) const {
         const fs::Authority authority = authority_of(spec_.process);
-        link.ask_monitor(AddExport{subject_.id, authority}, {root_.get(), export_sockets_.second.get()});
+        link.ask_monitor(protocol::AddExport{subject_.id, authority},
+                         {root_.get(), export_sockets_.second.get()});
         std::vector<protocol::SharedFolder> folders = volumes_.share(link, subject_.id, authority);
         for (const auto& [destination, stage, is_mount] : creation_.stages) {
             const auto name = link.ask_monitor<std::string>(
-                AddStage{subject_.id, stage.screen, stage.one_owner},
+                protocol::AddStage{subject_.id, stage.screen, stage.one_owner},
                 {stage.lower.get(), stage.upper.get(), stage.work.get(), stage.journal.get()});
             folders.push_back({destination, name, "/"});
         }
@@ -161,7 +163,8 @@ public:
                 .config = config_for_guest(with_inherited_options(creation_.config, spec_), spec_).dump(),
                 .hostname = surroundings_.hostname,
                 .domainname = surroundings_.domainname,
-                .seccomp = launch_.seccomp,
+                .seccomp_program = launch_.seccomp.program,
+                .seccomp_flags = launch_.seccomp.flags,
                 .new_keyring = launch_.new_keyring,
                 .outlasts_sandbox = network_ == nullptr && is_in_podman_pod(spec_),
                 .namespaces = surroundings_.namespaces,
@@ -187,7 +190,7 @@ public:
     Pending finish() {
         sockets_.start(subject_, launch_, creation_, process(),
                        (namespaces_for_monitor(spec_.namespaces) & CLONE_NEWUSER) != 0);
-        container::await_ready(init_->child().channel);
+        protocol::await_ready(init_->child().channel);
         return {std::move(init_->child()), std::move(connections_.terminal.master)};
     }
 
@@ -299,12 +302,12 @@ Pending launch_process(GuestLink link, const Subject& subject, const Process& fi
         container::join_container(first, subject.cgroup, {.oom_score_adj = process.oom_score_adj},
                                   [&](Channel& parent, const Fd&) -> int { stand_in(plan, parent); });
     try {
-        link.ask_monitor(GrantAuthority{subject.id, authority_of(process)});
+        link.ask_monitor(protocol::GrantAuthority{subject.id, authority_of(process)});
         connections.connect(link);
         const protocol::ExecProcess request{subject.id, process_for_guest(document).dump(), launch.cgroups,
                                             connections.streams.layout()};
         connections.spawn(link, protocol::Request(request));
-        container::await_ready(child.channel);
+        protocol::await_ready(child.channel);
     } catch (...) {
         child.process.signal(SIGKILL);
         child.process.reap();

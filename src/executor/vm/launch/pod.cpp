@@ -33,7 +33,7 @@ bool is_running(const Pod& pod, std::chrono::seconds timeout) try {
     GuestLink link(pod.folder, timeout);
     if (container::Cgroup::from_json(Field(pod.notice.cgroup)).frozen())
         fail("linux.namespaces: container {}, whose VM this one would join, is paused", pod.notice.id);
-    link.ask_monitor(AreYouThere{});
+    link.ask_monitor(protocol::AreYouThere{});
     return true;
 } catch (const ChannelBroken&) {
     return false;
@@ -108,7 +108,7 @@ void check_suits_member(const oci::Resources& resources) {
 }
 
 void link_to_monitor(const Pod& pod, const Fd& member_folder) {
-    for (const char* name : {monitor_socket, fault_file}) {
+    for (const char* name : {protocol::monitor_socket, protocol::fault_file}) {
         check(::linkat(pod.folder.get(), name, member_folder.get(), name, 0), "join the VM of container",
               pod.notice.id);
     }

@@ -51,7 +51,7 @@ Volumes::Volumes(const oci::Spec& spec, bool joins) : joins_(joins) {
 void Volumes::offer(const Channel& parent) const {
     for (const Mount* mount : candidates_) {
         const Fd bind = container::Root(open_file("/", O_PATH)).find(mount->destination);
-        std::optional<VolumeKey> key;
+        std::optional<protocol::VolumeKey> key;
         struct statfs usage {};
         if (bind && container::identity_of(bind).is_folder && ::fstatfs(bind.get(), &usage) == 0) {
             const struct stat status = status_of(bind);
@@ -64,7 +64,7 @@ void Volumes::offer(const Channel& parent) const {
 
 void Volumes::receive(Channel& stand_in) {
     for (const Mount* mount : candidates_) {
-        if (const auto key = stand_in.receive<std::optional<VolumeKey>>())
+        if (const auto key = stand_in.receive<std::optional<protocol::VolumeKey>>())
             offered_.push_back({mount->destination, *key, joins_ ? stand_in.take_fd() : Fd()});
     }
 }
@@ -74,9 +74,9 @@ std::vector<protocol::SharedFolder> Volumes::share(GuestLink& link, const std::s
     std::vector<protocol::SharedFolder> folders;
     folders.reserve(offered_.size());
     for (const auto& [destination, key, copy] : offered_) {
-        folders.push_back(
-            link.ask_monitor<protocol::SharedFolder>(ShareVolume{container, destination, key, authority},
-                                                     copy ? std::vector{copy.get()} : std::vector<int>()));
+        folders.push_back(link.ask_monitor<protocol::SharedFolder>(
+            protocol::ShareVolume{container, destination, key, authority},
+            copy ? std::vector{copy.get()} : std::vector<int>()));
     }
     return folders;
 }

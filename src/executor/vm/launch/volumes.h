@@ -27,7 +27,7 @@ public:
 private:
     struct Offered {
         std::string destination;
-        VolumeKey key;
+        protocol::VolumeKey key;
         Fd copy;
     };
 

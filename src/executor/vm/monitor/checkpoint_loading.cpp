@@ -7,11 +7,10 @@
 namespace runcell::executor::vm {
 namespace {
 
-using vmm::kvm::Extent;
 using vmm::kvm::huge_page_size;
 using vmm::kvm::Mapping;
 
-std::size_t size_in_huge_pages(const vmm::kvm::Extents& extents) {
+std::size_t size_in_huge_pages(const Extents& extents) {
     std::set<std::uint64_t> pages;
     for (const Extent& extent : extents) {
         for (std::uint64_t page = extent.offset / huge_page_size; page * huge_page_size < extent.end();

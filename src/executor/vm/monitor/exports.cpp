@@ -4,7 +4,7 @@
 
 namespace runcell::executor::vm {
 
-void Exports::add(const AddExport& request, Channel& client) {
+void Exports::add(const protocol::AddExport& request, Channel& client) {
     Fd root = client.take_fd(), socket = client.take_fd();
     files_.add_export(request.name, std::move(root), request.authority);
     if (first_.empty()) first_ = request.name;
@@ -14,7 +14,7 @@ void Exports::add(const AddExport& request, Channel& client) {
         loop_.watch(owner.socket, EPOLLIN, [this, name = request.name](std::uint32_t) { remove(name); });
 }
 
-std::string Exports::add(const AddStage& request, Channel& client) {
+std::string Exports::add(const protocol::AddStage& request, Channel& client) {
     if (!owners_.contains(request.container)) fail("container not running");
     std::vector<std::string>& stages = owners_[request.container].stages;
     fs::StageFolders folders{client.take_fd(), client.take_fd(), client.take_fd(),
@@ -24,10 +24,10 @@ std::string Exports::add(const AddStage& request, Channel& client) {
     return stages.back();
 }
 
-protocol::SharedFolder Exports::share(const ShareVolume& request, Channel& client) {
+protocol::SharedFolder Exports::share(const protocol::ShareVolume& request, Channel& client) {
     if (!owners_.contains(request.container)) fail("container not running");
     // A reader joins the writers. The guest's kernel, which can write there already, keeps it from doing so.
-    VolumeKey key = request.key;
+    protocol::VolumeKey key = request.key;
     key.writable = true;
     if (!volumes_.contains(key)) key = request.key;
 
@@ -46,13 +46,14 @@ protocol::SharedFolder Exports::share(const ShareVolume& request, Channel& clien
     return {request.destination, volume.export_name, volume.path};
 }
 
-void Exports::grant(const GrantAuthority& request) {
+void Exports::grant(const protocol::GrantAuthority& request) {
     files_.grant(request.name, request.authority);
     for (const auto& [key, volume] : volumes_) grant(key, request.name, request.authority);
 }
 
 // A volume of the first container's lies in its export, of which a member must gain nothing else.
-void Exports::grant(const VolumeKey& key, const std::string& container, const fs::Authority& authority) {
+void Exports::grant(const protocol::VolumeKey& key, const std::string& container,
+                    const fs::Authority& authority) {
     const Volume& volume = volumes_.at(key);
     const auto user = volume.users.find(container);
     if (user == volume.users.end() || !user->second || volume.export_name == container) return;

@@ -7,10 +7,10 @@
 
 #include "base/channel.h"
 #include "base/event_loop.h"
-#include "executor/vm/monitor/requests.h"
 #include "fs/fuse/server.h"
 #include "fs/passthrough/passthrough.h"
-#include "protocol/messages.h"
+#include "protocol/guest.h"
+#include "protocol/monitor.h"
 
 namespace runcell::executor::vm {
 
@@ -20,11 +20,11 @@ public:
         : loop_(loop), files_(files), server_(server), descriptor_budget_(descriptor_budget) {}
 
     // These take their descriptors from `client`.
-    void add(const AddExport& request, Channel& client);
-    std::string add(const AddStage& request, Channel& client);
-    protocol::SharedFolder share(const ShareVolume& request, Channel& client);
+    void add(const protocol::AddExport& request, Channel& client);
+    std::string add(const protocol::AddStage& request, Channel& client);
+    protocol::SharedFolder share(const protocol::ShareVolume& request, Channel& client);
 
-    void grant(const GrantAuthority& request);
+    void grant(const protocol::GrantAuthority& request);
     std::size_t containers() const { return owners_.size(); }
 
     std::function<void()> on_first_removed;  // The last moment at which the monitor is sure to be alive.
@@ -40,7 +40,7 @@ private:
         std::map<std::string, bool> users;  // With whether each may write.
     };
 
-    void grant(const VolumeKey& key, const std::string& container, const fs::Authority& authority);
+    void grant(const protocol::VolumeKey& key, const std::string& container, const fs::Authority& authority);
     void remove(const std::string& container);
 
     EventLoop& loop_;
@@ -49,7 +49,7 @@ private:
     std::size_t descriptor_budget_;
     std::string first_;
     std::map<std::string, Owner> owners_;
-    std::map<VolumeKey, Volume> volumes_;
+    std::map<protocol::VolumeKey, Volume> volumes_;
 };
 
 }  // namespace runcell::executor::vm

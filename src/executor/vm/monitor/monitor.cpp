@@ -17,9 +17,9 @@
 #include "executor/vm/monitor/checkpoint_loading.h"
 #include "executor/vm/monitor/devices.h"
 #include "executor/vm/monitor/exports.h"
-#include "executor/vm/monitor/requests.h"
 #include "executor/vm/monitor/tmpfs_account.h"
-#include "protocol/messages.h"
+#include "protocol/guest.h"
+#include "protocol/monitor.h"
 #include "sandbox/confinement.h"
 #include "vmm/kvm/machine.h"
 #include "vmm/qemu/machine.h"
@@ -61,7 +61,7 @@ public:
     }
 
     void run(Channel creator, const Fd& listener, const std::string& apparmor_profile) {
-        const std::optional<Owner> owner = creator.receive_unless_closed<Owner>();
+        const std::optional<protocol::Owner> owner = creator.receive_unless_closed<protocol::Owner>();
         if (!owner) return;
         const Fd stand_in = creator.take_fd();
         phases::end("await-owner");
@@ -69,8 +69,8 @@ public:
         phases::end("confine");
 
         const auto ending = loop_.watch(stand_in, EPOLLIN, [&](std::uint32_t) { loop_.stop(); });
-        const auto calls =
-            acceptor_.watch(listener, 0, [&](Fd caller) { add_client(Channel(std::move(caller))); });
+        const auto calls = acceptor_.watch(
+            listener, 0, [&](Fd caller) { add_client(Channel::for_serving(std::move(caller))); });
         add_client(std::move(creator));
         try {
             if (!origin_) machine_->start();
@@ -110,15 +110,15 @@ private:
     void save(const Channel& client) {
         if (kvm_machine_ == nullptr || exports_.containers() != 1)
             fail("its VM has other containers, and a pod cannot be checkpointed");
-        using Answer = std::optional<MachineState>;
-        kvm_machine_->save(
-            [&](std::span<const std::byte> memory, const vmm::kvm::Extents& data, std::string state) {
-                std::string files =
-                    devices_.fuse.save([&](const Fd& file) { client.send(Answer(), {file.get()}); });
-                client.send(Answer({std::move(state), std::move(files), data}));
-                for (const vmm::kvm::Extent& run : data)
-                    send_all(client.socket(), {reinterpret_cast<const char*>(&memory[run.offset]), run.size});
-            });
+        using Answer = std::optional<protocol::MachineState>;
+        static const Answer nameless_file;
+        kvm_machine_->save([&](std::span<const std::byte> memory, const Extents& data, std::string state) {
+            std::string files =
+                devices_.fuse.save([&](const Fd& file) { client.send(nameless_file, {file.get()}); });
+            client.send(Answer({std::move(state), std::move(files), data}));
+            for (const Extent& run : data)
+                send_all(client.socket(), {reinterpret_cast<const char*>(&memory[run.offset]), run.size});
+        });
     }
 
     void restore_files(Channel& client) {
@@ -146,42 +146,46 @@ private:
     void serve(int key) {
         Channel& client = clients_.at(key).channel;
         const Overloaded handle{
-            [&](const ConnectToGuest&) { devices_.vsock.connect(client.take_fd(), protocol::init_port); },
-            [&](const AwaitGuest&) {
+            [&](const protocol::ConnectToGuest&) {
+                devices_.vsock.connect(client.take_fd(), protocol::init_port);
+            },
+            [&](const protocol::AwaitGuest&) {
                 clients_.at(key).awaits_guest = true;
                 if (devices_.vsock.guest_ready()) announce_guest();
             },
-            [&](const AddExport& request) {
+            [&](const protocol::AddExport& request) {
                 exports_.add(request, client);
                 client.send(Done{});
             },
-            [&](const GrantAuthority& request) {
+            [&](const protocol::GrantAuthority& request) {
                 exports_.grant(request);
                 client.send(Done{});
             },
-            [&](const ShareVolume& request) { client.send(exports_.share(request, client)); },
-            [&](const AddStage& request) { client.send(exports_.add(request, client)); },
-            [&](const AreYouThere&) { client.send(Done{}); },
-            [&](const RelayToGuest& request) { client.send(relay(client, request.header)); },
-            [&](const RegisterNetworkAgent&) {
+            [&](const protocol::ShareVolume& request) { client.send(exports_.share(request, client)); },
+            [&](const protocol::AddStage& request) { client.send(exports_.add(request, client)); },
+            [&](const protocol::AreYouThere&) { client.send(Done{}); },
+            [&](const protocol::RelayToGuest& request) { client.send(relay(client, request.header)); },
+            [&](const protocol::RegisterNetworkAgent&) {
                 network_agent_ = key;
                 network_channel_ = client.take_fd();
                 if (network_channel_wanted_) open_network_channel();
             },
-            [&](const OpenNetworkChannel&) { open_network_channel(); },
-            [&](const AttachPort& request) { attach_port(client, request); },
-            [&](const DetachPort& request) {
+            [&](const protocol::OpenNetworkChannel&) { open_network_channel(); },
+            [&](const protocol::AttachPort& request) { attach_port(client, request); },
+            [&](const protocol::DetachPort& request) {
                 devices_.net.detach(request.tag);
                 client.send(Done{});
             },
-            [&](const SaveMachine&) { save(client); },
-            [&](const RestoreFiles&) { restore_files(client); },
-            [&](const ConnectToHeldGuest&) {
+            [&](const protocol::SaveMachine&) { save(client); },
+            [&](const protocol::RestoreFiles&) { restore_files(client); },
+            [&](const protocol::ConnectToHeldGuest&) {
                 devices_.vsock.connect(client.take_fd(), protocol::resume_port);
             },
-            [&](const AbortGuest& request) { end_in_fault(request.reason); }};
+            [&](const protocol::AbortGuest& request) { end_in_fault(request.reason); }};
         try {
-            std::visit(handle, client.receive<MonitorRequest>(1s));
+            std::visit(handle, client.receive<protocol::MonitorRequest>(1s));
+        } catch (const UnknownData& cause) {
+            client.refuse_unknown(cause);
         } catch (const ChannelBroken&) {
             clients_.erase(key);
         } catch (const std::exception& error) {
@@ -193,8 +197,9 @@ private:
     }
 
     // The network agent is told of a failure and kept, since the VM would end with it.
-    void attach_port(Channel& agent, const AttachPort& request) try {
-        devices_.net.attach(request.tag, agent.take_fd(), request.framing);
+    void attach_port(Channel& agent, const protocol::AttachPort& request) try {
+        using enum virtio::NetDevice::Framing;
+        devices_.net.attach(request.tag, agent.take_fd(), request.offloads ? offloaded : plain);
         agent.send(Done{});
     } catch (const SystemError& error) {
         agent.send_failure(error.what());
@@ -258,8 +263,8 @@ private:
 }  // namespace
 
 SpawnedMonitor spawn_monitor(const MonitorPlan& plan, const Fd& state_folder, container::Cgroup& cgroup) {
-    const Fd listener = listen_at(state_folder, monitor_socket);
-    const Fd fault = open_file(fault_file, O_WRONLY | O_CREAT | O_EXCL, 0600, state_folder.get());
+    const Fd listener = listen_at(state_folder, protocol::monitor_socket);
+    const Fd fault = open_file(protocol::fault_file, O_WRONLY | O_CREAT | O_EXCL, 0600, state_folder.get());
     std::pair<Fd, Fd> to_witness = make_socket_pair();
     Child monitor = spawn({.cgroup = cgroup.birth_folder()}, [&](Channel& creator) {
         phases::begin("monitor");

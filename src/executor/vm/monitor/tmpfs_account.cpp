@@ -3,7 +3,6 @@
 #include <linux/magic.h>
 #include <poll.h>
 #include <sys/epoll.h>
-#include <sys/uio.h>
 #include <unistd.h>
 
 #include "base/file.h"
@@ -13,18 +12,12 @@
 #include "executor/vm/memory_use.h"
 #include "executor/vm/vm_settings.h"
 #include "fs/file_system.h"
+#include "protocol/network.h"
 
 namespace runcell::executor::vm {
 namespace {
 
 constexpr std::uint64_t least_step = 2 * mebibyte;
-
-std::string read_again(const Fd& file) {
-    std::string text(8192, '\0');
-    const iovec room{text.data(), text.size()};
-    text.resize(check(::preadv(file.get(), &room, 1, 0), "read the VM's cgroup"));
-    return text;
-}
 
 std::uint64_t number_in(const Fd& file) {
     return cgroup::parse_limit(trim(read_again(file))).value_or(0);
@@ -37,7 +30,10 @@ std::uint64_t less(std::uint64_t from, std::uint64_t amount) {
 }  // namespace
 
 TmpfsAccount::TmpfsAccount(EventLoop& loop, const container::Cgroup& cgroup, Terms terms)
-    : terms_(std::move(terms)), allowance_(least_step) {
+    : terms_(std::move(terms)),
+      reports_(loop, protocol::guest_message_limit,
+               [this](std::string_view report) { hear_guest(decode<protocol::MemoryReport>(report)); }),
+      allowance_(least_step) {
     const cgroup::Folders folders{cgroup.hierarchies()};
     const std::string* folder = folders.holding("memory.stat");
     if (folder == nullptr) return;
@@ -50,8 +46,8 @@ TmpfsAccount::TmpfsAccount(EventLoop& loop, const container::Cgroup& cgroup, Ter
     // Most VMs never need the connection, so it is made when there is something to say.
     std::tie(to_guest_, far_end_) = make_socket_pair();
     set_nonblocking(to_guest_);
-    far_end_watch_ = loop.watch(far_end_, EPOLLIN, [this, &loop](std::uint32_t) {
-        watch_ = loop.watch(to_guest_, EPOLLIN, [this](std::uint32_t) { hear_guest(); });
+    reports_.attach(duplicate(to_guest_.get()));
+    far_end_watch_ = loop.watch(far_end_, EPOLLIN, [this](std::uint32_t) {
         far_end_watch_ = {};
         terms_.connect_to_guest(std::move(far_end_));
     });
@@ -80,18 +76,16 @@ std::optional<TmpfsAccount::Reading> TmpfsAccount::measure() {
 void TmpfsAccount::tell_guest(const std::optional<Reading>& now, std::uint64_t more, bool urgent) {
     const std::uint64_t bytes = now ? (now->files + more) / now->step() * now->step() : 0;
     if (bytes == told_ && !urgent) return;
-    const protocol::HostFiles news{bytes, now ? now->limit : 0, urgent ? 1U : 0U};
+    const std::string news = frame::make(encode(protocol::HostFiles{bytes, now ? now->limit : 0, urgent}));
     // A guest that does not listen only brings its own refusals nearer.
-    if (::write(to_guest_.get(), &news, sizeof news) == sizeof news) told_ = bytes;
+    if (::write(to_guest_.get(), news.data(), news.size()) == std::ssize(news)) told_ = bytes;
 }
 
-void TmpfsAccount::hear_guest() {
-    std::uint8_t flags = 0;
-    if (::read(to_guest_.get(), &flags, 1) != 1) watch_ = {};
+void TmpfsAccount::hear_guest(const protocol::MemoryReport& report) {
     const std::lock_guard lock(mutex_);
-    is_overdrawn_ = (flags & protocol::HostFiles::overdrawn) != 0;
+    is_overdrawn_ = report.overdrawn;
     if (is_overdrawn_) allowance_ = 0;
-    if ((flags & protocol::HostFiles::look_again) != 0) tell_guest(measure());
+    if (report.look_again) tell_guest(measure());
 }
 
 void TmpfsAccount::charge(const Growth& growth) {

@@ -6,10 +6,10 @@
 #include <atomic>
 #include <mutex>
 
-#include "base/event_loop.h"
+#include "base/async_channel.h"
 #include "container/cgroup/cgroup.h"
 #include "fs/memory_account.h"
-#include "protocol/messages.h"
+#include "protocol/guest.h"
 
 namespace runcell::executor::vm {
 
@@ -39,12 +39,13 @@ private:
 
     std::optional<Reading> measure();  // Nothing if there is no limit.
     void tell_guest(const std::optional<Reading>& now, std::uint64_t more = 0, bool urgent = false);
-    void hear_guest();
+    void hear_guest(const protocol::MemoryReport& report);
 
     const Terms terms_;
     Fd limit_file_, usage_file_, stat_file_;
-    Fd to_guest_, far_end_;
-    EventLoop::Watch watch_, far_end_watch_;
+    Fd to_guest_, far_end_;  // Any file thread may write to the first.
+    AsyncChannel reports_;
+    EventLoop::Watch far_end_watch_;
 
     std::mutex mutex_;
     std::uint64_t allowance_;                  // What may be written before the next reading.

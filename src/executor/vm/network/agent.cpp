@@ -49,7 +49,7 @@ public:
             poll_firewall(*wiring_);
         }
         std::pair<Fd, Fd> ends = make_socket_pair();
-        monitor.tell(RegisterNetworkAgent{}, {ends.second.get()});
+        monitor.tell(protocol::RegisterNetworkAgent{}, {ends.second.get()});
         channel_.attach(std::move(ends.first));
     }
 
@@ -68,8 +68,7 @@ private:
             uplink_frames_ = std::exchange(frames, std::move(ends.first));
             uplink_filter_.emplace(*policy_filter_, std::move(ends.second), uplink_frames_);
         }
-        monitor_.ask(AttachPort{Uplink::guest_state().links.front().tag, virtio::NetDevice::Framing::plain},
-                     {frames.get()});
+        monitor_.ask(protocol::AttachPort{Uplink::guest_state().links.front().tag}, {frames.get()});
     }
 
     void answer_by_policy(const protocol::Datagram& query) {
@@ -139,7 +138,7 @@ private:
         if (outcome.state == sent_ && guest_failure_.empty()) return settle();
         sent_ = std::move(outcome.state);
         configuring_ = true;
-        monitor_.tell(OpenNetworkChannel{});
+        monitor_.tell(protocol::OpenNetworkChannel{});
         channel_.send(
             NetworkOrder(protocol::Configure{random_value<protocol::Seed>(), wall_time().count(), sent_}));
     }
@@ -175,6 +174,7 @@ private:
                     !monitor_.relay(stream, {.kind = StreamHeader::Kind::outbound, .ticket = request.ticket}))
                     channel_.send(NetworkOrder(protocol::Refused{request.ticket}));
             },
+            [&](const protocol::OrderRefused& refusal) { fail("{}", printable(refusal.reason)); },
             [&](const protocol::Datagram& query) {
                 policy_filter_ ? answer_by_policy(query) : resolvers_.ask(query);
             }};
@@ -241,7 +241,7 @@ void run_network_agent(const NetworkAgentPlan& plan, MonitorLink& monitor, Chann
         throw;
     } catch (const std::exception& error) {
         waiter.send_failure(error.what());
-        monitor.tell(AbortGuest{format("network: {}", error.what())});
+        monitor.tell(protocol::AbortGuest{format("network: {}", error.what())});
         wait_readable({monitor.socket().get()});
     }
 }

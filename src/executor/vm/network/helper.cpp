@@ -12,13 +12,13 @@
 
 namespace runcell::executor::vm {
 
-void MonitorLink::ask(const MonitorRequest& request, const std::vector<int>& fds) {
+void MonitorLink::ask(const protocol::MonitorRequest& request, const std::vector<int>& fds) {
     tell(request, fds);
     channel_.receive<Done>();
 }
 
 bool MonitorLink::relay(const Fd& stream, const protocol::StreamHeader& header) {
-    tell(RelayToGuest{header}, {stream.get()});
+    tell(protocol::RelayToGuest{header}, {stream.get()});
     return channel_.receive<bool>();
 }
 
@@ -33,7 +33,7 @@ void spawn_helper(const char* name, const Subject& subject, const Launch& launch
         ::prctl(PR_SET_NAME, name);
         std::signal(SIGPIPE, SIG_IGN);
         replace_standard_streams(open_file("/dev/null", O_RDWR));
-        MonitorLink monitor(connect_at(subject.folder, monitor_socket));
+        MonitorLink monitor(connect_at(subject.folder, protocol::monitor_socket));
         kept.insert(kept.end(), {monitor.socket().get(), report.socket().get(), log::descriptor()});
         close_all_except(kept);
         try {

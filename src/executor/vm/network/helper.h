@@ -7,7 +7,7 @@
 
 #include "base/process.h"
 #include "executor/executor.h"
-#include "executor/vm/monitor/requests.h"
+#include "protocol/monitor.h"
 #include "protocol/network.h"
 
 namespace runcell::executor::vm {
@@ -18,10 +18,10 @@ public:
 
     const Fd& socket() const { return channel_.socket(); }  // Readable only once the monitor has ended.
 
-    void tell(const MonitorRequest& request, const std::vector<int>& fds = {}) const {
+    void tell(const protocol::MonitorRequest& request, const std::vector<int>& fds = {}) const {
         channel_.send(request, fds);
     }
-    void ask(const MonitorRequest& request, const std::vector<int>& fds = {});
+    void ask(const protocol::MonitorRequest& request, const std::vector<int>& fds = {});
 
     // Bridges a stream to the guest's stream router. False if the VM has too many.
     bool relay(const Fd& stream, const protocol::StreamHeader& header);

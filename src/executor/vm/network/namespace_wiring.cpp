@@ -112,17 +112,16 @@ void NamespaceWiring::divert(Port& port, const Link& link) {
     const net::Diversion& diversion = port.diversion.emplace(link, tun_, routes_, *filter_);
     port.name = link.name;
     if (policy_filter_ == nullptr)
-        return monitor_.ask(AttachPort{port.tag, virtio::NetDevice::Framing::offloaded},
-                            {diversion.tap().get()});
+        return monitor_.ask(protocol::AttachPort{port.tag, true}, {diversion.tap().get()});
     std::pair<Fd, Fd> ends = net::make_frame_sockets();
     port.frame_filter.emplace(*policy_filter_, std::move(ends.first), diversion.tap());
-    monitor_.ask(AttachPort{port.tag, virtio::NetDevice::Framing::plain}, {ends.second.get()});
+    monitor_.ask(protocol::AttachPort{port.tag}, {ends.second.get()});
 }
 
 // The monitor lets go first, or the guest's frames would reach the namespace's own stack.
 void NamespaceWiring::release(Port& port) {
     if (!port.diversion) return;
-    monitor_.ask(DetachPort{port.tag});
+    monitor_.ask(protocol::DetachPort{port.tag});
     port.frame_filter.reset();
     port.diversion.reset();
 }

@@ -5,7 +5,6 @@
 #include <sched.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
-#include <sys/timerfd.h>
 #include <unistd.h>
 
 #include <list>
@@ -15,6 +14,7 @@
 #include "base/file.h"
 #include "base/random.h"
 #include "base/socket.h"
+#include "base/timer.h"
 #include "container/identity.h"
 #include "container/root.h"
 #include "executor/vm/network/helper.h"
@@ -72,10 +72,6 @@ public:
 
     void run() {
         const auto ending = loop_.watch(monitor_.socket(), EPOLLIN, [&](std::uint32_t) { loop_.stop(); });
-        const auto retries = loop_.watch(timer_, EPOLLIN, [&](std::uint32_t) {
-            clear_event(timer_);
-            serve_waiting();
-        });
         loop_.run();
     }
 
@@ -97,8 +93,7 @@ private:
             busy.insert(request.index);
             return false;
         });
-        const itimerspec soon{.it_value = {.tv_nsec = 5'000'000}};
-        if (!waiting_.empty()) check(::timerfd_settime(timer_.get(), 0, &soon, nullptr), "set a timer");
+        if (!waiting_.empty()) retry_.fire_after(std::chrono::milliseconds(5));
     }
 
     // False if it must be tried again. Servers go by the ids of whoever connects, so a container that could
@@ -124,7 +119,7 @@ private:
     const oci::User& user_;
     const bool may_change_ids_;
     EventLoop loop_;
-    Fd timer_{check(::timerfd_create(CLOCK_MONOTONIC, TFD_NONBLOCK | TFD_CLOEXEC), "make a timer")};
+    Timer retry_{loop_, [this] { serve_waiting(); }};
     AsyncChannel channel_{loop_, protocol::guest_message_limit,
                           [this](std::string_view message) { take(decode<DialSocket>(message)); },
                           [this] { loop_.stop(); }};

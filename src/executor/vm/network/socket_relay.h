@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "executor/executor.h"
-#include "protocol/messages.h"
+#include "protocol/guest.h"
 
 namespace runcell::executor::vm {
 

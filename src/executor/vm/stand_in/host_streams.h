@@ -6,7 +6,7 @@
 
 #include "base/fd.h"
 #include "executor/vm/control/guest_link.h"
-#include "protocol/messages.h"
+#include "protocol/guest.h"
 
 namespace runcell::executor::vm {
 

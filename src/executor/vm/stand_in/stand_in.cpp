@@ -13,9 +13,9 @@
 #include "base/log.h"
 #include "base/overloaded.h"
 #include "base/signals.h"
-#include "container/start_barrier.h"
 #include "container/terminal.h"
 #include "executor/exit_status.h"
+#include "protocol/start.h"
 #include "sandbox/confinement.h"
 
 namespace runcell::executor::vm {
@@ -63,7 +63,7 @@ public:
         ::prctl(PR_SET_NAME, "runcell-standin");
         sandbox::confine_stand_in();
 
-        starter_.send(container::Ready{});
+        starter_.send(protocol::Ready{});
         if (!starter_.receive_unless_closed<Done>()) return {1};
         if (listener_) starter_ = Channel();
         plan_.streams.start_output();
@@ -114,7 +114,7 @@ private:
     }
 
     void start() {
-        const auto request = starter_.receive_unless_closed<container::Start>();
+        const auto request = starter_.receive_unless_closed<protocol::Start>();
         if (!request || !pass_network_barrier()) {
             exit_ = {1};
             return;
@@ -152,6 +152,9 @@ private:
                                 }};
         try {
             std::visit(handle, plan_.guest.receive<protocol::Event>());
+        } catch (const PeerFailed& refusal) {  // Of a command that the guest does not know.
+            if (starting_) starter_.send_failure(refusal.what());
+            end_start();
         } catch (const ChannelBroken&) {
             end_start();
             plan_.streams.drain_output();

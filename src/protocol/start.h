@@ -11,7 +11,7 @@
 
 #include "base/channel.h"
 
-namespace runcell::container {
+namespace runcell::protocol {
 
 struct Ready {};
 
@@ -29,4 +29,4 @@ struct Start {
 // Sent while starting, with the descriptor, by a process whose seccomp filter notifies. It awaits Done.
 struct SeccompListener {};
 
-}  // namespace runcell::container
+}  // namespace runcell::protocol

@@ -2,6 +2,8 @@
 // The first message on a connection is a Request. Everything that comes back is untrusted.
 #pragma once
 
+#include <linux/filter.h>
+
 #include <array>
 #include <cstdint>
 #include <optional>
@@ -11,7 +13,6 @@
 
 #include "base/archive.h"
 #include "base/phases.h"
-#include "container/seccomp_filter.h"
 #include "oci/process.h"
 
 namespace runcell::protocol {
@@ -19,7 +20,7 @@ namespace runcell::protocol {
 inline constexpr std::uint32_t ready_port = 1;  // The guest connects here once it listens.
 inline constexpr std::uint32_t init_port = 1024;
 inline constexpr std::uint32_t resume_port = 1026;  // Open only while a container is held.
-inline constexpr std::uint32_t memory_port = 1027;  // For HostFiles.
+inline constexpr std::uint32_t memory_port = 1028;  // For HostFiles.
 inline constexpr std::size_t reply_limit = 1 << 20;
 
 using Seed = std::array<std::uint8_t, 32>;
@@ -69,10 +70,11 @@ struct CreateContainer {
     std::int64_t wall_time_ns = 0;
     std::string config;
     std::string hostname, domainname;  // As the container's uts namespace on the host has them.
-    container::SeccompFilter seccomp;
+    std::vector<sock_filter> seccomp_program;
+    std::uint32_t seccomp_flags = 0;
     bool new_keyring = true;
-    bool outlasts_sandbox =
-        false;  // The VM's first container is only a pod's sandbox, and waits for this one.
+    // The VM's first container is only a pod's sandbox, and waits for this one.
+    bool outlasts_sandbox = false;
     NamespaceIds namespaces;
     std::vector<SharedFolder> folders;
     std::optional<SharedMemory> shared_memory;
@@ -80,8 +82,8 @@ struct CreateContainer {
     std::vector<Stream> streams;
 
     void persist(Archive& archive) {
-        archive(id, seed, wall_time_ns, config, hostname, domainname, seccomp, new_keyring, outlasts_sandbox,
-                namespaces, folders, shared_memory, sockets, streams);
+        archive(id, seed, wall_time_ns, config, hostname, domainname, seccomp_program, seccomp_flags,
+                new_keyring, outlasts_sandbox, namespaces, folders, shared_memory, sockets, streams);
     }
 };
 
@@ -191,15 +193,20 @@ struct ResumeContainer {
 };
 
 // How much of the workload's memory limit is taken by files that it wrote to a tmpfs of the host's. The
-// monitor sends these bare, as the figure changes. The guest answers each with a byte of flags, and sends one
-// every second.
+// monitor sends one whenever the figure changes.
 struct HostFiles {
-    static constexpr std::uint8_t overdrawn = 1;  // Its processes hold more than the files leave them.
-    static constexpr std::uint8_t look_again = 2;
-
     std::uint64_t bytes = 0;
-    std::uint64_t limit = 0;   // For a pod, whose first container has none.
-    std::uint64_t urgent = 0;  // A write is waiting for the guest to give memory back.
+    std::uint64_t limit = 0;  // For a pod, whose first container has none.
+    bool urgent = false;      // A write is waiting for the guest to give memory back.
+
+    void persist(Archive& archive) { archive(bytes, limit, urgent); }
+};
+
+struct MemoryReport {        // The guest answers each HostFiles with one, and sends one every second.
+    bool overdrawn = false;  // Its processes hold more than the files leave them.
+    bool look_again = false;
+
+    void persist(Archive& archive) { archive(overdrawn, look_again); }
 };
 
 using Request = std::variant<CreateContainer, ExecProcess, AttachStream, SignalContainer, UpdateResources,

@@ -5,13 +5,12 @@
 #include <variant>
 
 #include "base/archive.h"
+#include "base/extent.h"
 #include "fs/authority.h"
 #include "fs/stage/layers.h"
 #include "protocol/network.h"
-#include "virtio/net_device.h"
-#include "vmm/kvm/extents.h"
 
-namespace runcell::executor::vm {
+namespace runcell::protocol {
 
 inline constexpr const char* monitor_socket = "monitor.sock";
 inline constexpr const char* fault_file = "fault";  // Why the VM ended, written before it closes anything.
@@ -51,7 +50,7 @@ struct VolumeKey {
 };
 
 // For a container whose export has been added. With a copy of the bind, unless the container is the VM's
-// first, whose export lasts. Answered with a protocol::SharedFolder.
+// first, whose export lasts. Answered with a SharedFolder.
 struct ShareVolume {
     std::string container, destination;
     VolumeKey key;
@@ -70,7 +69,7 @@ struct AbortGuest {  // The monitor records the reason, with the console's tail,
 
 // With a socket, which is bridged to the guest's stream router. Answered with whether there was room.
 struct RelayToGuest {
-    protocol::StreamHeader header;
+    StreamHeader header;
 };
 
 // With the far end of the network's channel, which is bridged when the guest calls or at OpenNetworkChannel.
@@ -80,9 +79,9 @@ struct OpenNetworkChannel {};
 
 struct AttachPort {  // With its descriptor. Answered with Done.
     std::uint16_t tag = 0;
-    virtio::NetDevice::Framing framing{};
+    bool offloads = false;  // It is a tap whose frames have a virtio-net header.
 
-    void persist(Archive& archive) { archive(tag, framing); }
+    void persist(Archive& archive) { archive(tag, offloads); }
 };
 
 struct DetachPort {  // Answered with Done.
@@ -105,7 +104,7 @@ struct SaveMachine {};
 
 struct MachineState {
     std::string machine, files;
-    vmm::kvm::Extents data;
+    Extents data;
 
     void persist(Archive& archive) { archive(machine, files, data); }
 };
@@ -121,4 +120,4 @@ using MonitorRequest =
                  RegisterNetworkAgent, OpenNetworkChannel, AttachPort, DetachPort, ShareVolume, AreYouThere,
                  AddStage, SaveMachine, RestoreFiles, ConnectToHeldGuest>;
 
-}  // namespace runcell::executor::vm
+}  // namespace runcell::protocol
