@@ -88,13 +88,16 @@ threads_of() { ps -L --no-headers --format tid,comm "$(pgrep --exact "$1")" | aw
 
 @test "a forbidden call kills, from each thread of the monitor and from each other process, and the container stops" {
     only_in_vm
-    workload 'echo ready; sleep 600'
+    add_program netcheck
+    workload 'netcheck serve tcp:127.0.0.1:80 & echo ready; sleep 600' # A listener brings the network's relay.
+    is_confined() { [[ $(status_line "$(pgrep --exact runcell-network)" Seccomp) == 2 ]]; }
     victims=(runcell-monitor:1 runcell-monitor:2 runcell-standin:1 runcell-network:1)
     if [[ $WAY == kvm ]]; then victims+=(runcell-monitor:3); else victims+=(qemu-system-x86:1); fi
     for victim in "${victims[@]}"; do
         echo "$victim"
         launch "$ID"
         eventually has_printed ready
+        eventually is_confined
         call=execve
         [[ $victim != qemu* ]] || call=swapon # QEMU 10's filter fails an execve, and does not kill for it.
         same "$("$FIXTURES/bin/force-call" "$(threads_of "${victim%:*}" | sed -n "${victim#*:}p")" "$call")" killed

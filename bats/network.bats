@@ -199,11 +199,53 @@ describe_namespace() {
     contains "$output" "another VM has this network namespace"
     same "$(within netcheck call tcp:192.0.2.1:7)" "from 192.0.2.2"
 
-    kill -KILL "$(pgrep --exact runcell-network)"
+    kill -KILL "$(pgrep --exact runcell-watcher)"
     run -255 runcell wait "$ID"
-    contains "$output" "the VM's network keeper ended"
+    contains "$output" "the process that connected the VM's network ended"
     runcell delete "$ID"
     same "$(describe_namespace)" "$before"
+    nothing_is_left
+}
+
+our_processes() { pgrep --list-name --full -- "--root $STATE" | cut -d' ' -f2 | grep -vx runcell-warden | sort | xargs; }
+
+@test "a networked VM with a limit and a record has three processes, and a relay only once it listens" {
+    only_in_vm
+    use_finished_namespace
+    serve outside tcp::::7
+    workload 'sleep 600' '.linux.resources.memory.limit = 268435456'
+    runcell --records records run --detach --timeout 10m "$ID" </dev/null &>"$ID.out"
+    same "$(within netcheck call tcp:192.0.2.1:7)" "from 192.0.2.2"
+    same "$(our_processes)" "runcell-monitor runcell-standin runcell-watcher"
+
+    runcell exec --detach "$ID" netcheck serve tcp:127.0.0.1:8080 </dev/null &>/dev/null
+    eventually listens 8080
+    relay=$(pgrep --exact runcell-network)
+    same "$(sed -n 's/^CapPrm:\t//p' "/proc/$relay/status")" 0000000000000400
+    same "$(grep memory "/proc/$relay/cgroup" || cat "/proc/$relay/cgroup")" \
+        "$(grep memory "/proc/$(state_of pid)/cgroup" || cat "/proc/$(state_of pid)/cgroup")"
+    eventually test "/proc/$(pgrep --exact runcell-watcher)/ns/net" -ef /proc/self/ns/net
+}
+
+@test "a deadline is kept while a paused VM cannot take a new interface" {
+    only_on software # The lab could use the time up before the pause.
+    needs_root
+    workload 'sleep 600'
+    runcell run --detach --timeout 10s "$ID" </dev/null &>"$ID.out"
+    NAMESPACE=/proc/$(state_of pid)/ns/net
+    runcell pause "$ID"
+    plug_in
+    run -124 runcell wait "$ID"
+}
+
+@test "a VM with only a loopback outlives its supervisor" {
+    only_in_vm
+    workload 'sleep 600'
+    launch "$ID"
+    kill -KILL "$(pgrep --exact runcell-watcher)"
+    eventually no_longer pgrep --exact runcell-watcher
+    same "$(within echo alive)" alive
+    runcell delete --force "$ID"
     nothing_is_left
 }
 

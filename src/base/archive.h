@@ -113,11 +113,17 @@ private:
     Revision revision_needed_ = 0;
 };
 
+// Inlined, it makes g++ 12 see faults in the branches that load.
 template <class T>
-std::string encode(const T& value) {
+[[gnu::noinline]] Archive archive_of(const T& value) {
     Archive archive;
     archive(const_cast<T&>(value));  // Saving writes to no field.
-    return archive.take_bytes();
+    return archive;
+}
+
+template <class T>
+std::string encode(const T& value) {
+    return archive_of(value).take_bytes();
 }
 
 template <class T>

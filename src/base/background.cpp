@@ -3,6 +3,8 @@
 #include <sys/prctl.h>
 #include <unistd.h>
 
+#include <algorithm>
+
 #include "base/error.h"
 #include "base/file.h"
 #include "base/log.h"
@@ -16,7 +18,7 @@ void go_into_background(const char* name, const std::vector<int>& kept) {
     check(::chdir("/"), "leave the working folder");
     block_all_signals();
     replace_standard_streams(open_file("/dev/null", O_RDWR));
-    log::forget_file();
+    if (std::ranges::count(kept, log::descriptor()) == 0) log::forget_file();
     close_all_except(kept);
 }
 

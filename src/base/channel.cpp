@@ -10,7 +10,7 @@ Channel Channel::for_serving(Fd socket, std::size_t size_limit) {
     return channel;
 }
 
-void Channel::send_archive(Archive& archive, const std::vector<int>& fds) const {
+void Channel::send_archive(Archive archive, const std::vector<int>& fds) const {
     if (peer_revision_ && archive.revision_needed() > *peer_revision_)
         fail("the container was started by an earlier release of runcell, which cannot do this: restart it");
     send_frame(false, archive.take_bytes(), fds);

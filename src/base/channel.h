@@ -44,9 +44,7 @@ public:
 
     template <class T>
     void send(const T& message, const std::vector<int>& fds = {}) const {
-        Archive archive;
-        archive(const_cast<T&>(message));  // Saving writes to no field.
-        send_archive(archive, fds);
+        send_archive(archive_of(message), fds);
     }
 
     // Says whether anyone was there to be told.
@@ -72,7 +70,7 @@ public:
     Fd take_fd();
 
 private:
-    void send_archive(Archive& archive, const std::vector<int>& fds) const;
+    void send_archive(Archive archive, const std::vector<int>& fds) const;
     void send_frame(bool is_failure, std::string_view body, const std::vector<int>& fds) const;
     std::optional<std::string> receive_frame(Timeout timeout);
 

@@ -45,6 +45,8 @@ public:
     void run();                           // Until a handler calls stop.
     void stop() { stopped_ = true; }
 
+    const Fd& fd() const { return epoll_; }  // Readable when a handler is due, so loops can nest.
+
 private:
     Fd epoll_;
     std::unordered_map<std::uint64_t, std::shared_ptr<Handler>> handlers_;

@@ -8,6 +8,7 @@
 
 #include <csignal>
 #include <cstdlib>
+#include <memory>
 
 #include "base/error.h"
 #include "base/file.h"
@@ -100,6 +101,28 @@ Child spawn(const SpawnOptions& options, const std::function<int(Channel& parent
         return body(to_parent);
     });
     return {std::move(process), Channel(std::move(ends.first))};
+}
+
+void run_in_shared_child(const std::function<void()>& step) {
+    std::exception_ptr failure;
+    auto body = [&] {
+        try {
+            step();
+        } catch (...) {
+            failure = std::current_exception();
+        }
+        return 0;
+    };
+    constexpr std::size_t stack_size = 1 << 20;
+    const auto stack = std::make_unique_for_overwrite<std::byte[]>(stack_size);
+    const auto enter = [](void* argument) { return (*static_cast<decltype(body)*>(argument))(); };
+    int pidfd = -1;
+    check(::clone(enter, stack.get() + stack_size, CLONE_VM | CLONE_FILES | CLONE_VFORK | CLONE_PIDFD, &body,
+                  &pidfd),
+          "fork");
+    if (const int status = wait_for_child(Fd(pidfd), 0); status != 0)
+        fail("a child ended with status {}", status);
+    if (failure) std::rethrow_exception(failure);
 }
 
 void execute(const std::string& path, const std::vector<std::string>& arguments,

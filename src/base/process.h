@@ -57,6 +57,10 @@ struct Child {
 // The same, with a new channel between parent and child.
 Child spawn(const SpawnOptions& options, const std::function<int(Channel& parent)>& body);
 
+// Runs `step` in a child that shares this process's memory and descriptors, and waits for it. The namespaces
+// and credentials that it takes go with it. What it throws is thrown here.
+void run_in_shared_child(const std::function<void()>& step);
+
 // Replaces this process with a program. Throws if it cannot.
 [[noreturn]] void execute(const std::string& path, const std::vector<std::string>& arguments,
                           const std::vector<std::string>& environment);

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "base/event_loop.h"
 #include "base/process.h"
 #include "container/cgroup/cgroup.h"
 #include "container/seccomp_filter.h"
@@ -53,6 +54,33 @@ struct Creation {
 
     // Runs the runtime's hooks once the mounts exist, and returns the state for the container's.
     std::function<std::string()> on_mounted;
+
+    // Has the supervisor call Launcher::take_up_duties, and gives it these descriptors.
+    std::function<void(const std::vector<int>&)> hand_to_supervisor;
+};
+
+// What an executor has in the supervisor: a process outside the container's cgroup, which outlasts the
+// command.
+struct SupervisorContext {
+    EventLoop& loop;
+    Subject subject;
+    const oci::Spec& spec;
+    const std::optional<net::Policy>& policy;
+    const Process& first;
+    std::function<Fd()> take_descriptor;
+
+    // The one way to block: it throws ChannelBroken as soon as the container ends, or is due to.
+    std::function<void(const Fd&)> await_readable;
+};
+
+// An executor's work in the supervisor's loop.
+class Duties {
+public:
+    virtual ~Duties() = default;
+
+    // Once the container has stopped. `delete` waits for this and for the destructor, but not for the closing
+    // of the result.
+    virtual Fd finish() = 0;
 };
 
 // Where a container's stages are stored.
@@ -127,6 +155,10 @@ public:
     // These two come after `admit`.
     virtual std::unique_ptr<Executor> make_executor() const = 0;
     virtual Pending create(const Subject& subject, const Launch& launch, const Creation& creation) = 0;
+
+    // If it has any, every container gets a supervisor, in whose copy of this object they are taken up.
+    virtual bool has_duties() const { return false; }
+    virtual std::unique_ptr<Duties> take_up_duties(const SupervisorContext& /*context*/) const { return {}; }
 };
 
 }  // namespace runcell::executor

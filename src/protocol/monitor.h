@@ -72,12 +72,14 @@ struct RelayToGuest {
     StreamHeader header;
 };
 
-// With the far end of the network's channel, which is bridged when the guest calls or at OpenNetworkChannel.
-// The VM ends if this client does. Neither is answered.
-struct RegisterNetworkAgent {};
-struct OpenNetworkChannel {};
+// The place of a kind that is no longer sent. Those after it keep theirs, for the monitors of earlier
+// releases.
+template <int Place>
+struct Retired {};
 
-struct AttachPort {  // With its descriptor. Answered with Done.
+// With its descriptor. Answered with Done. The VM ends if this client does, since the port's rules go with
+// it.
+struct AttachPort {
     std::uint16_t tag = 0;
     bool offloads = false;  // It is a tap whose frames have a virtio-net header.
 
@@ -115,9 +117,8 @@ struct RestoreFiles {};
 
 struct ConnectToHeldGuest {};  // As ConnectToGuest, to the resume port.
 
-using MonitorRequest =
-    std::variant<ConnectToGuest, AwaitGuest, AddExport, GrantAuthority, AbortGuest, RelayToGuest,
-                 RegisterNetworkAgent, OpenNetworkChannel, AttachPort, DetachPort, ShareVolume, AreYouThere,
-                 AddStage, SaveMachine, RestoreFiles, ConnectToHeldGuest>;
+using MonitorRequest = std::variant<ConnectToGuest, AwaitGuest, AddExport, GrantAuthority, AbortGuest,
+                                    RelayToGuest, Retired<6>, Retired<7>, AttachPort, DetachPort, ShareVolume,
+                                    AreYouThere, AddStage, SaveMachine, RestoreFiles, ConnectToHeldGuest>;
 
 }  // namespace runcell::protocol

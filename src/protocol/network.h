@@ -1,4 +1,4 @@
-// What the guest's init says to the host's relays and to the process that keeps its network.
+// What the guest's init says to the host about its network, and to the host's relays.
 //
 // The host opens every connection, to the stream router's port, and starts it with a StreamHeader. A
 // "channel" then carries messages; any other connection carries one relayed stream. A guest that wants a

@@ -66,7 +66,7 @@ Json opening_record(const Settings& settings, const RunFacts& facts, std::chrono
     });
 }
 
-void add_readiness(Json& record, const Readiness& ready) {
+void add_readiness(Json& record, const protocol::Readiness& ready) {
     record["times"]["ready"] = format_time(std::chrono::nanoseconds(ready.wall_time_ns));
     record["isolation"]["observed"] = Json::parse(ready.isolation);
     record["phases"] = Json::array();

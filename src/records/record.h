@@ -1,10 +1,10 @@
 // What a run's record says, when it begins and when it ends. docs/records.md has the keys.
 #pragma once
 
-#include "base/phases.h"
 #include "executor/executor.h"
 #include "executor/exit_status.h"
 #include "oci/spec.h"
+#include "protocol/supervisor.h"
 #include "records/store.h"
 #include "settings/settings.h"
 
@@ -17,15 +17,6 @@ struct RunFacts {
     std::optional<std::chrono::nanoseconds> timeout;
 };
 
-// What the runtime knows once the container is ready to start.
-struct Readiness {
-    std::int64_t wall_time_ns = 0;
-    std::string isolation;  // JSON.
-    phases::Spans phases;
-
-    void persist(Archive& archive) { archive(wall_time_ns, isolation, phases); }
-};
-
 // Of a container that has stopped, and has not been deleted.
 struct Ending {
     executor::Executor& executor;
@@ -35,7 +26,7 @@ struct Ending {
 };
 
 Json opening_record(const Settings& settings, const RunFacts& facts, std::chrono::nanoseconds now);
-void add_readiness(Json& record, const Readiness& ready);
+void add_readiness(Json& record, const protocol::Readiness& ready);
 void add_ending(Json& record, const Ending& ending);
 
 }  // namespace runcell::records

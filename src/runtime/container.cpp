@@ -18,6 +18,7 @@
 #include "executor/ps.h"
 #include "executor/vm/vm_executor.h"
 #include "runtime/handover.h"
+#include "runtime/supervisor.h"
 
 namespace runcell::runtime {
 namespace {
@@ -274,7 +275,7 @@ void Container::await_supervisor() const {
     if (!supervisor || supervisor->pid() == ::getpid()) return;
     if (const std::optional<Process> first = live_process()) first->signal(SIGKILL);
     if (cgroup_.frozen()) cgroup_.thaw();
-    supervisor->wait_for_exit(10s);
+    await_end_of_work(*supervisor, folder_.fd());
 }
 
 void Container::end_processes() const {

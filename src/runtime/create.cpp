@@ -60,8 +60,19 @@ public:
     bool needs_exit_recorder() const { return !executor_->records_own_exit(); }
 
     // `before_commit` runs when the process is ready, and can still fail the whole creation.
-    Container& create(const std::function<void()>& before_commit) {
+    Container& create(
+        bool supervisor_records_exit, const std::function<void()>& before_commit = [] {}) {
         begin_run();
+        const Supervision plan{settings_,
+                               options_.id,
+                               spec_,
+                               *launcher_,
+                               run_,
+                               options_.timeout,
+                               options_.ends_with_command,
+                               supervisor_records_exit};
+        if (plan.is_needed()) supervisor_.emplace(plan);
+        phases::end(run_ ? "record" : "supervisor");
         std::optional<StateFolder::Lock> lock;
         try {
             lock.emplace(claim());
@@ -83,9 +94,9 @@ public:
     void close_exit_file() { exit_file_ = Fd(); }
 
     // Children that a lasting caller would otherwise leave as zombies.
-    void reap_helpers() const {
+    void reap_helpers() {
         for (const Process& helper : helpers_) helper.reap();
-        if (supervisor_) supervisor_->process().reap();
+        if (supervisor_) supervisor_->await_end_of_work();
     }
 
 private:
@@ -94,28 +105,23 @@ private:
 
     void begin_run() {
         const bool staged = std::ranges::any_of(spec_.mounts, &oci::Mount::staged);
-        if (staged || settings_.records_every_run) {
-            const auto now = wall_time();
-            Json record =
-                records::opening_record(settings_, {options_.id, spec_, bundle_, options_.timeout}, now);
-            if (staged && options_.restoration) record["stagedSinceNs"] = stages_.since_ns;
-            run_ = within("record the run",
-                          [&] { return records::Run::begin(settings_.records, options_.id, now, record); });
-            options_.on_record(run_->name());
-            if (staged)
-                stages_ = {join_path(settings_.records, run_->stage_folder_name()),
-                           options_.restoration ? stages_.since_ns : now.count()};
-        }
-        if (!run_ && !options_.timeout) return;
-        supervisor_.emplace(
-            Supervision{settings_, options_.id, run_, options_.timeout, options_.ends_with_command});
-        phases::end("record");
+        if (!staged && !settings_.records_every_run) return;
+        const auto now = wall_time();
+        Json record =
+            records::opening_record(settings_, {options_.id, spec_, bundle_, options_.timeout}, now);
+        if (staged && options_.restoration) record["stagedSinceNs"] = stages_.since_ns;
+        run_ = within("record the run",
+                      [&] { return records::Run::begin(settings_.records, options_.id, now, record); });
+        options_.on_record(run_->name());
+        if (staged)
+            stages_ = {join_path(settings_.records, run_->stage_folder_name()),
+                       options_.restoration ? stages_.since_ns : now.count()};
     }
 
     void commit() {
         const Json isolation =
             run_ ? records::isolation_observed(pending_, container().executor().shares_kernel()) : Json();
-        if (supervisor_) within("record the run", [&] { supervisor_->await_durable_record(); });
+        if (run_) within("record the run", [&] { supervisor_->await_durable_record(); });
         container().stored_.creator.reset();
         save();
         options_.handover.announce(process());
@@ -171,24 +177,28 @@ private:
         // Hooks with relative paths, and some that read config.json, expect this.
         check(::chdir(bundle_.c_str()), "enter", bundle_);
 
-        const executor::Creation creation{.config = config_,
-                                          .no_pivot = options_.no_pivot,
-                                          .ends_with_command = options_.ends_with_command,
-                                          .start_listener = start_listener,
-                                          .exit_file = exit_file_,
-                                          .stages = stages,
-                                          .policy = settings_.policy,
-                                          .on_first_process =
-                                              [&](const Process& first) {
-                                                  first_ = first.share();
-                                                  stored.process = ProcessMark::of(first.pid());
-                                              },
-                                          .on_helper =
-                                              [&](const Process& helper) {
-                                                  helpers_.push_back(helper.share());
-                                                  stored.helpers.push_back(ProcessMark::of(helper.pid()));
-                                              },
-                                          .on_mounted = [&] { return run_runtime_hooks(); }};
+        const executor::Creation creation{
+            .config = config_,
+            .no_pivot = options_.no_pivot,
+            .ends_with_command = options_.ends_with_command,
+            .start_listener = start_listener,
+            .exit_file = exit_file_,
+            .stages = stages,
+            .policy = settings_.policy,
+            .on_first_process =
+                [&](const Process& first) {
+                    first_ = first.share();
+                    stored.process = ProcessMark::of(first.pid());
+                    if (supervisor_) supervisor_->introduce(first, exit_file_);
+                },
+            .on_helper =
+                [&](const Process& helper) {
+                    helpers_.push_back(helper.share());
+                    stored.helpers.push_back(ProcessMark::of(helper.pid()));
+                },
+            .on_mounted = [&] { return run_runtime_hooks(); },
+            .hand_to_supervisor =
+                [&](const std::vector<int>& held) { supervisor_.value().hand_duties(subject, held); }};
         const int descriptors = 3 + options_.handover.preserved_descriptors;
         pending_ = launcher_->create(subject, {spec_, seccomp_, options_.new_keyring, descriptors}, creation);
         phases::end("set-up");
@@ -255,10 +265,8 @@ void start_or_destroy(Creator& creator, Container& container) {
 
 void create_detached(const Settings& settings, const CreateOptions& options, bool start) {
     Creator creator(settings, options);
-    const auto create = [&](bool with_watcher) {
-        Container& container = creator.create([&] {
-            if (with_watcher) spawn_exit_recorder(creator.process(), creator.exit_file());
-        });
+    const auto create = [&](bool supervisor_records_exit) {
+        Container& container = creator.create(supervisor_records_exit);
         if (start) start_or_destroy(creator, container);
     };
     if (!creator.needs_exit_recorder() || kernel_keeps_exit_status() || caller_adopts_orphans())
@@ -289,8 +297,8 @@ int run_container(const Settings& settings, const CreateOptions& options, bool k
     Creator creator(settings, options);
     const bool records_exit = creator.needs_exit_recorder();
     std::optional<Foreground> foreground;
-    Container& container =
-        creator.create([&] { foreground.emplace(creator.take_terminal(), options.ends_with_command); });
+    Container& container = creator.create(
+        false, [&] { foreground.emplace(creator.take_terminal(), options.ends_with_command); });
     const Fd exit_file = executor::open_exit_file(container.folder().fd());
     if (!records_exit) creator.close_exit_file();
     start_or_destroy(creator, container);

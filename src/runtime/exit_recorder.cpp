@@ -53,18 +53,13 @@ bool caller_adopts_orphans() {
     return parent.channel.receive<pid_t>() == ::getppid();
 }
 
-void spawn_exit_recorder(const Process& container, const Fd& exit_file) {
-    spawn({}, Channel(), [&] {
-        go_into_background("runcell-keeper", {container.pidfd().get(), exit_file.get()});
-        container.wait_for_exit();
-        if (const std::optional<int> status = status_of_ended(container))
-            executor::write_exit_status(exit_file, {*status});
-        return 0;
-    });
+void record_exit(const Process& container, const Fd& exit_file) {
+    if (const std::optional<int> status = status_of_ended(container))
+        executor::write_exit_status(exit_file, {*status});
 }
 
 void stay_as_parent(const Process& container, const Fd& exit_file, const Channel& caller) {
-    go_into_background("runcell-keeper", {container.pidfd().get(), exit_file.get(), caller.socket().get()});
+    go_into_background("runcell-parent", {container.pidfd().get(), exit_file.get(), caller.socket().get()});
     try {
         caller.send(Done{});
     } catch (const ChannelBroken&) {

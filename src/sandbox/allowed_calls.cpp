@@ -1,7 +1,6 @@
 #include "sandbox/allowed_calls.h"
 
 #include <fcntl.h>
-#include <linux/if_tun.h>
 #include <linux/kvm.h>
 #include <linux/userfaultfd.h>
 #include <sched.h>
@@ -90,9 +89,8 @@ AllowList stand_in() {
     AllowList list = any_thread();
     allow_starting_threads(list);
     allow_ioctls(list, {TCGETS, _IOR('T', 0x2A, int) /* TCGETS2 */, TIOCGWINSZ});
-    return list.allow({SYS_accept4, SYS_close, SYS_flock, SYS_poll, SYS_preadv, SYS_pwrite64, SYS_read,
-                       SYS_recvfrom, SYS_recvmsg, SYS_sendmsg, SYS_sendto, SYS_shutdown,
-                       SYS_timerfd_settime});
+    return list.allow({SYS_accept4, SYS_close, SYS_flock, SYS_poll, SYS_pwrite64, SYS_read, SYS_recvmsg,
+                       SYS_sendmsg, SYS_sendto, SYS_shutdown, SYS_timerfd_settime});
 }
 
 AllowList template_builder() {
@@ -111,18 +109,11 @@ AllowList socket_relay() {
         .allow_if(SYS_socket, 0, UINT32_MAX, {AF_UNIX});
 }
 
-AllowList network_agent(bool host_network) {
-    AllowList list = helper_process();
-    list.allow({SYS_accept4, SYS_bind, SYS_getrandom, SYS_getsockname, SYS_listen, SYS_preadv, SYS_setsockopt,
-                SYS_timerfd_settime});
-    list.allow_if(SYS_socket, 0, UINT32_MAX, {AF_INET, AF_INET6});
-    if (host_network) return list.allow({SYS_waitid});
-    allow_ioctls(list, {SIOCGIFINDEX, TUNSETIFF, TUNSETOFFLOAD, TUNSETVNETHDRSZ});
-    // The layout and the rules of legacy iptables and ip6tables, and of arptables.
-    list.allow_if(SYS_getsockopt, 2, UINT32_MAX, {64, 65, 96, 97});
-    return list.allow({SYS_socketpair})
-        .allow_if(SYS_openat, 2, O_CREAT | O_DIRECTORY, {0})
-        .allow_if(SYS_socket, 0, UINT32_MAX, {AF_NETLINK});
+AllowList network_relay() {
+    return helper_process()
+        .allow({SYS_accept4, SYS_bind, SYS_getsockname, SYS_listen, SYS_preadv, SYS_setsockopt,
+                SYS_socketpair, SYS_timerfd_settime, SYS_waitid})
+        .allow_if(SYS_socket, 0, UINT32_MAX, {AF_INET, AF_INET6});
 }
 
 }  // namespace runcell::sandbox::allowed_calls

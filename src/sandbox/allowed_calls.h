@@ -12,6 +12,6 @@ AllowList stand_in();
 AllowList template_builder();
 AllowList pager();
 AllowList socket_relay();
-AllowList network_agent(bool host_network);
+AllowList network_relay();
 
 }  // namespace runcell::sandbox::allowed_calls

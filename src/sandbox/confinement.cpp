@@ -51,16 +51,11 @@ void confine_socket_relay(const oci::User& user, std::uint64_t capabilities) {
     lock_down(capabilities, allowed_calls::socket_relay());
 }
 
-void confine_network_agent(bool host_network, bool low_ports) {
-    std::uint64_t capabilities = low_ports ? container::capability_set({CAP_NET_BIND_SERVICE}) : 0;
-    if (host_network) {
-        check(::chdir("/"), "leave the bundle");  // It has no call that takes a path.
-    } else {
-        make_root(exists("/dev/net") ? "/dev/net" : "/proc/self/fdinfo");
-        capabilities |= container::capability_set({CAP_NET_ADMIN});
-    }
+void confine_network_relay(bool host_network, bool low_ports) {
+    if (!host_network) make_root("/proc/self/fdinfo");  // On the host's, an ordinary user could not.
     check(::prctl(PR_SET_DUMPABLE, 0), "hide the process");
-    lock_down(capabilities, allowed_calls::network_agent(host_network));
+    lock_down(low_ports ? container::capability_set({CAP_NET_BIND_SERVICE}) : 0,
+              allowed_calls::network_relay());
 }
 
 Fd confine_template_builder() {

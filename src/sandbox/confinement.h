@@ -21,8 +21,8 @@ void confine_stand_in();
 // The container's user, in a root of nothing but the process's own descriptors. It can only connect.
 void confine_socket_relay(const oci::User& user, std::uint64_t capabilities);
 
-// IP sockets. Unless on the host's network, also netlink, CAP_NET_ADMIN, and a root that has only /tun.
-void confine_network_agent(bool host_network, bool low_ports);
+// IP sockets, and no call that takes a path.
+void confine_network_relay(bool host_network, bool low_ports);
 
 // An empty root, the capabilities of serving files, and the system calls that its threads need.
 class MonitorJail {

@@ -68,8 +68,7 @@ std::vector<Named<AllowList>> every_list() {
             {"Stand-in", allowed_calls::stand_in()},
             {"Template builder", allowed_calls::template_builder()},
             {"Pager", allowed_calls::pager()},
-            {"Network agent", allowed_calls::network_agent(false)},
-            {"Network agent, on the host's network", allowed_calls::network_agent(true)},
+            {"Network relay", allowed_calls::network_relay()},
             {"Socket relay", allowed_calls::socket_relay()}};
 }
 

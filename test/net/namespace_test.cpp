@@ -35,7 +35,7 @@ protocol::Link eth0() {
 }
 
 TEST_F(Namespace, AGlanceSeesNothingInANewOneAndAnythingAdded) {
-    const QuickSurvey quick(open_file("/proc", O_PATH));
+    const QuickSurvey quick;
     EXPECT_FALSE(quick.sees_anything());
     EXPECT_EQ(look().state, protocol::NetworkState{});
     {
@@ -106,7 +106,7 @@ TEST_F(Namespace, ADiversionGivesTheTapTheLinksFramesAndLeavesNothing) {
     const std::string before = describe();
     const netlink::Socket routes(NETLINK_ROUTE), filter = nft::open_socket();
     {
-        const Diversion diversion(eth0(), "/dev/net/tun", routes, filter);
+        const Diversion diversion(eth0(), routes, filter);
         EXPECT_THAT(shell("nft flush ruleset; nft list ruleset"), HasSubstr("fwd to \"runcell0\""));
 
         // The peer asks who has this address.
@@ -122,7 +122,7 @@ TEST_F(Namespace, ADiversionGivesTheTapTheLinksFramesAndLeavesNothing) {
 
     protocol::Link gone = eth0();
     gone.name = "a name that is too long";
-    EXPECT_THAT([&] { Diversion(gone, "/dev/net/tun", routes, filter); }, FailsWith("add an nftables chain"));
+    EXPECT_THAT([&] { Diversion(gone, routes, filter); }, FailsWith("add an nftables chain"));
     EXPECT_EQ(describe(), before);
 }
 

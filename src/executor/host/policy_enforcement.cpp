@@ -24,7 +24,7 @@ namespace {
 Fd make_interface() {
     const protocol::NetworkState state = Uplink::guest_state();
     std::string name = state.links.front().name;
-    Fd tap = net::open_tap("/dev/net/tun", name, false);
+    Fd tap = net::open_tap(name, false);
     const net::netlink::Socket routes(NETLINK_ROUTE);
     const int index = net::link_index(routes, name);
     net::change_link(routes, index, IFF_UP, IFF_UP, net::netlink::number(IFLA_MTU, state.links.front().mtu));
@@ -45,7 +45,7 @@ void run_until_end(EventLoop& loop, const Process& first, const Channel& creator
     loop.run();
 }
 
-void keep_uplink(net::PolicyFilterPlan plan, const Process& first, const Channel& creator) {
+void filter_uplink(net::PolicyFilterPlan plan, const Process& first, const Channel& creator) {
     EventLoop loop;
     Uplink uplink(net::opens_host_loopback(plan.policy));
     const Fd frames = uplink.take_frames();
@@ -55,7 +55,7 @@ void keep_uplink(net::PolicyFilterPlan plan, const Process& first, const Channel
     run_until_end(loop, first, creator);
 }
 
-void keep_namespace(net::PolicyFilterPlan plan, const Process& first, const Channel& creator) {
+void filter_namespace(net::PolicyFilterPlan plan, const Process& first, const Channel& creator) {
     EventLoop loop;
     enter_network_namespace(first);
     net::PolicyFilter policy_filter(loop, std::move(plan), std::nullopt);
@@ -97,11 +97,11 @@ void enforce_policy(const oci::Spec& asked, const Subject& subject, const Creati
     const bool host_network = is_on_host_network(asked.namespaces);
     net::PolicyFilterPlan plan = prepare_policy_filter(subject, creation, host_network);
     within("relay localhost", [&] { relay_localhost(plan.policy, first); });
-    const auto keep = host_network ? keep_uplink : keep_namespace;
+    const auto filter = host_network ? filter_uplink : filter_namespace;
     Child enforcer = spawn({}, [&](Channel& creator) {
         go_into_background("runcell-network", {creator.socket().get(), first.pidfd().get(),
                                                plan.lookups.socket().get(), plan.refusals.get()});
-        keep(std::move(plan), first, creator);
+        filter(std::move(plan), first, creator);
         return 0;
     });
     within("the network policy cannot be enforced", [&] { enforcer.channel.receive<Done>(); });

@@ -3,6 +3,7 @@
 #include <sched.h>
 #include <sys/stat.h>
 
+#include "base/file.h"
 #include "container/namespaces.h"
 
 namespace runcell::executor {
@@ -34,6 +35,26 @@ void enter_network_namespace(const Process& first) {
     if (::setns(first.pidfd().get(), CLONE_NEWNET) == 0) return;
     check(errno == EPERM ? ::setns(first.pidfd().get(), CLONE_NEWUSER | CLONE_NEWNET) : -1,
           "join the network namespace");
+}
+
+void visit_network_namespace(const Process& first, const std::function<void()>& step) {
+    const Fd home = open_file("/proc/self/ns/net", O_RDONLY);
+    // There is no way back out of a user namespace, or into a network namespace that an outer one owns.
+    if (::setns(home.get(), CLONE_NEWNET) < 0) {
+        return run_in_shared_child([&] {
+            enter_network_namespace(first);
+            step();
+        });
+    }
+    const auto go_home = [&] { check(::setns(home.get(), CLONE_NEWNET), "leave the network namespace"); };
+    check(::setns(first.pidfd().get(), CLONE_NEWNET), "join the network namespace");
+    try {
+        step();
+    } catch (...) {
+        go_home();
+        throw;
+    }
+    go_home();
 }
 
 }  // namespace runcell::executor

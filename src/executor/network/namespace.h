@@ -12,4 +12,7 @@ bool is_on_host_network(const oci::Namespaces& namespaces);
 
 void enter_network_namespace(const Process& first);
 
+// Runs `step` there, and leaves this process's namespaces and credentials as they were.
+void visit_network_namespace(const Process& first, const std::function<void()>& step);
+
 }  // namespace runcell::executor

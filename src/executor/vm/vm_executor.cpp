@@ -16,7 +16,7 @@
 #include "executor/vm/launch/pod.h"
 #include "executor/vm/memory_use.h"
 #include "executor/vm/plan/sizing.h"
-#include "executor/vm/witness/oom_witness.h"
+#include "executor/vm/supervisor/oom_events.h"
 #include "vmm/kvm/support.h"
 
 namespace runcell::executor::vm {
@@ -113,7 +113,7 @@ public:
 
     std::uint64_t oom_kills(const Subject& subject) override {
         const Fd file = open_if_exists(oom_file, O_RDONLY, subject.folder.get());
-        // The witness repeats the guest's on the host.
+        // The guest's are repeated on the host.
         return std::max<std::uint64_t>(subject.cgroup.oom_kills(), file ? status_of(file).st_size : 0);
     }
 

@@ -25,7 +25,7 @@ Fd ResolverRelay::dial(const Endpoint& resolver) const {
 }
 
 Fd ResolverRelay::open(int type, const Endpoint& resolver) const try {
-    return std::ranges::count(resolvers_, resolver) > 0 ? open_client(type, resolver) : Fd();
+    return allows(resolver) ? open_client(type, resolver) : Fd();
 } catch (const SystemError&) {
     return {};
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <functional>
 #include <list>
 #include <vector>
@@ -19,6 +20,7 @@ public:
     ResolverRelay(EventLoop& loop, OnAnswer on_answer) : loop_(loop), on_answer_(std::move(on_answer)) {}
 
     void allow(std::vector<Endpoint> resolvers) { resolvers_ = std::move(resolvers); }
+    bool allows(const Endpoint& resolver) const { return std::ranges::count(resolvers_, resolver) > 0; }
 
     void ask(const protocol::Datagram& query);  // It may be lost, as any datagram.
     Fd dial(const Endpoint& resolver) const;    // Empty on failure.

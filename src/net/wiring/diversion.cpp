@@ -106,11 +106,10 @@ Table rules(const std::string& name, const protocol::Link& link, const std::stri
 
 }  // namespace
 
-Diversion::Diversion(const protocol::Link& link, const std::string& tun, const netlink::Socket& routes,
-                     const netlink::Socket& filter)
+Diversion::Diversion(const protocol::Link& link, const netlink::Socket& routes, const netlink::Socket& filter)
     : filter_(filter), table_(format("runcell-{}", link.index)) {
     std::string tap_name = "runcell%d";
-    tap_ = open_tap(tun, tap_name, link.offloads);
+    tap_ = open_tap(tap_name, link.offloads);
     tap_index_ = link_index(routes, tap_name);
     forbid_own_addresses(routes, tap_index_);
     change_link(routes, tap_index_, IFF_UP | IFF_NOARP, IFF_UP | IFF_NOARP);

@@ -12,9 +12,8 @@ namespace runcell::net {
 // Leaves nothing behind in the namespace when it fails, when it goes, or when its process is killed.
 class Diversion {
 public:
-    // `tun` is the path of /dev/net/tun. The socket, from nft::open_socket, must outlive the diversion.
-    Diversion(const protocol::Link& link, const std::string& tun, const netlink::Socket& routes,
-              const netlink::Socket& filter);
+    // The filter's socket, from nft::open_socket, must outlive the diversion.
+    Diversion(const protocol::Link& link, const netlink::Socket& routes, const netlink::Socket& filter);
     Diversion(const Diversion&) = delete;
     Diversion& operator=(const Diversion&) = delete;
     ~Diversion();

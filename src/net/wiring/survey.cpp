@@ -202,8 +202,7 @@ void read_rules(const Socket& routes, std::vector<NetworkEntry>& entries) try {
 
 }  // namespace
 
-QuickSurvey::QuickSurvey(const Fd& proc)
-    : socket_counts_(open_file("self/net/sockstat", O_RDONLY, 0, proc.get())) {}
+QuickSurvey::QuickSurvey() : socket_counts_(open_file("/proc/self/net/sockstat", O_RDONLY)) {}
 
 bool QuickSurvey::sees_anything() const {
     // Some kernels give every namespace tunnels, which stay down.

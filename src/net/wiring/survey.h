@@ -10,16 +10,14 @@
 
 namespace runcell::net {
 
-// A quick look, which needs no privilege and opens nothing after the constructor.
+// A quick look, which opens nothing after the constructor.
 class QuickSurvey {
 public:
-    explicit QuickSurvey(const Fd& proc);
+    QuickSurvey();
 
     // Whether there is more than a new namespace has: an interface, an address, a route, or a UDP socket,
     // which may be a resolver's.
     bool sees_anything() const;
-
-    std::vector<int> descriptors() const { return {routes_.fd().get(), socket_counts_.get()}; }
 
 private:
     netlink::Socket routes_{NETLINK_ROUTE};

@@ -10,8 +10,8 @@
 
 namespace runcell::net {
 
-Fd open_tap(const std::string& tun, std::string& name, bool offloads) {
-    Fd tap(::open(tun.c_str(), O_RDWR | O_NONBLOCK | O_CLOEXEC));
+Fd open_tap(std::string& name, bool offloads) {
+    Fd tap(::open("/dev/net/tun", O_RDWR | O_NONBLOCK | O_CLOEXEC));
     if (!tap && errno == ENOENT) fail("make a tap: the host has no /dev/net/tun, which needs CONFIG_TUN");
     check(tap.get(), "make a tap: open /dev/net/tun");
     ifreq request{};

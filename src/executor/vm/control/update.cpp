@@ -7,7 +7,7 @@
 #include "executor/vm/control/guest_reports.h"
 #include "executor/vm/memory_use.h"
 #include "executor/vm/plan/guest_config.h"
-#include "executor/vm/witness/oom_witness.h"
+#include "executor/vm/supervisor/oom_events.h"
 
 namespace runcell::executor::vm {
 namespace {
@@ -73,7 +73,7 @@ void lower_memory(const Update& update, const oci::Memory& on_host, const VmSize
 
 void apply_update(const Update& update) {
     const container::Cgroup& cgroup = update.subject.cgroup;
-    const Fd no_witness_at_work = lock_memory_limit(update.subject.folder);
+    const Fd no_overrun_meanwhile = lock_memory_limit(update.subject.folder);
     const std::optional<std::uint64_t> wanted = memory_limit(update.on_host);
     // It is 0 without a memory controller, and the cgroup then refuses a limit before the guest has acted on
     // it.

@@ -17,14 +17,14 @@
 #include "executor/vm/launch/admission.h"
 #include "executor/vm/launch/pod.h"
 #include "executor/vm/launch/volumes.h"
-#include "executor/vm/network/network.h"
 #include "executor/vm/network/socket_relay.h"
 #include "executor/vm/plan/guest_config.h"
 #include "executor/vm/plan/host_side.h"
 #include "executor/vm/stand_in/host_streams.h"
 #include "executor/vm/stand_in/podman_proc.h"
 #include "executor/vm/stand_in/stand_in.h"
-#include "executor/vm/witness/oom_witness.h"
+#include "executor/vm/supervisor/duties.h"
+#include "executor/vm/supervisor/network_watch.h"
 #include "protocol/start.h"
 
 namespace runcell::executor::vm {
@@ -78,21 +78,18 @@ struct GuestConnections {
 struct Surroundings {
     std::string hostname, domainname;
     protocol::NamespaceIds namespaces;
-    bool has_network = false;  // More than a loopback.
 
-    void persist(Archive& archive) { archive(hostname, domainname, namespaces, has_network); }
+    void persist(Archive& archive) { archive(hostname, domainname, namespaces); }
 };
 
-void report_surroundings(const Channel& parent, const Fd& proc, bool has_network) {
+void report_surroundings(const Channel& parent, const Fd& proc) {
     utsname names{};
     check(::uname(&names), "read the hostname");
     const auto id_of = [&](std::string_view kind) {
         return status_of(open_file(format("self/ns/{}", kind), O_PATH, 0, proc.get())).st_ino;
     };
-    parent.send(
-        Surroundings{
-            names.nodename, names.domainname, {id_of("pid"), id_of("ipc"), id_of("uts")}, has_network},
-        {open_file("/", O_PATH).get()});
+    parent.send(Surroundings{names.nodename, names.domainname, {id_of("pid"), id_of("ipc"), id_of("uts")}},
+                {open_file("/", O_PATH).get()});
 }
 
 int namespaces_for_monitor(const oci::Namespaces& namespaces) {
@@ -111,21 +108,20 @@ auto with_guest(GuestLink& link, const Fd& state_folder, std::invocable auto ste
     throw GuestFailed(fault.empty() ? symptom : fault);
 }
 
-// The steps of bringing a container into a VM, in order. `network` is null if the VM is another's.
+// The steps of bringing a container into a VM, in order. `place` is none if the VM is another's.
 class ContainerLaunch {
 public:
-    ContainerLaunch(const Subject& subject, const Launch& launch, const Creation& creation, Network* network,
-                    const RestoreSource* origin = nullptr)
+    ContainerLaunch(const Subject& subject, const Launch& launch, const Creation& creation,
+                    std::optional<NetworkPlace> place, const RestoreSource* origin = nullptr)
         : subject_(subject),
           launch_(launch),
           creation_(creation),
-          network_(network),
-          volumes_(spec_, network == nullptr),
+          place_(place),
+          volumes_(spec_, !place),
           connections_(spec_.process, launch.descriptors, origin) {}
 
     // Returns once the stand-in has made the host's side of the mounts.
-    void start_processes(const WitnessPlan& witness) {
-        witness_ = spawn_oom_witness(witness);
+    void start_stand_in() {
         init_.emplace(host_side_, subject_.cgroup,
                       container::InitOptions{.no_pivot = creation_.no_pivot, .populate_dev = false},
                       [this](Channel& parent, const Fd& proc) -> int { become_stand_in(parent, proc); });
@@ -138,13 +134,26 @@ public:
     void connect(const GuestLink& link) { connections_.connect(link); }
     void run_hooks() const { init_->proceed(creation_.on_mounted()); }
 
-    const Surroundings& await_root() {
+    // After the hooks, which build a network step by step.
+    void hand_over_duties(SpawnedMonitor* monitor) {
+        vm::hand_over_duties(subject_, creation_, supervisor_, monitor, place_.value_or(NetworkPlace{}));
+    }
+
+    // The guest needs its interfaces before the container is made, for the sysctls that name them.
+    void await_network(Timeout timeout) {
+        const oci::Hooks& hooks = spec_.hooks;
+        const bool is_bare = spec_.namespaces.creates(CLONE_NEWNET) && hooks.prestart.empty() &&
+                             hooks.create_runtime.empty() && hooks.create_container.empty();
+        Channel supervisor(std::move(supervisor_.network.first));
+        if (!is_bare || creation_.policy) sync_network(supervisor, timeout);
+    }
+
+    void await_root() {
         Channel& stand_in = init_->child().channel;
         surroundings_ = stand_in.receive<Surroundings>();
         root_ = stand_in.take_fd();
         volumes_.receive(stand_in);
         sockets_ = SocketRelay(spec_, root_);
-        return surroundings_;
     }
 
     protocol::CreateContainer add_exports(GuestLink& link) const {
@@ -166,7 +175,7 @@ public:
                 .seccomp_program = launch_.seccomp.program,
                 .seccomp_flags = launch_.seccomp.flags,
                 .new_keyring = launch_.new_keyring,
-                .outlasts_sandbox = network_ == nullptr && is_in_podman_pod(spec_),
+                .outlasts_sandbox = !place_ && is_in_podman_pod(spec_),
                 .namespaces = surroundings_.namespaces,
                 .folders = std::move(folders),
                 .shared_memory = engines_shared_memory(spec_),
@@ -196,25 +205,25 @@ public:
 
 private:
     [[noreturn]] void become_stand_in(Channel& parent, const Fd& proc) {
-        std::optional<NetworkBarrier> barrier;
-        if (network_ != nullptr) barrier = network_->take_barrier(proc);
-        report_surroundings(parent, proc, barrier && barrier->has_news());
+        report_surroundings(parent, proc);
         volumes_.offer(parent);
         const Fd exported_mounts = show_processes_to_podman(spec_, proc);
         // A member has nothing else on the host for its profile to bind.
-        if (network_ == nullptr) container::enter_apparmor_profile(spec_.process.apparmor_profile, proc);
-        stand_in({connections_.guest, connections_.streams, connections_.terminal.slave,
-                  creation_.start_listener.get(), creation_.exit_file.get(), ooms_.get(), witness_.get(),
-                  export_sockets_.first.get(), exported_mounts.get(), !spec_.hooks.start_container.empty()},
-                 parent, std::move(barrier));
+        if (!place_) container::enter_apparmor_profile(spec_.process.apparmor_profile, proc);
+        stand_in(
+            {connections_.guest, connections_.streams, connections_.terminal.slave,
+             creation_.start_listener.get(), creation_.exit_file.get(), ooms_.get(),
+             supervisor_.oom.first.get(), place_ && !place_->is_hosts ? supervisor_.network.first.get() : -1,
+             export_sockets_.first.get(), exported_mounts.get(), !spec_.hooks.start_container.empty()},
+            parent);
     }
 
     const Subject& subject_;
     const Launch& launch_;
     const Creation& creation_;
     const oci::Spec& spec_ = launch_.spec;
-    Fd witness_;
-    Network* network_;
+    const std::optional<NetworkPlace> place_;
+    SupervisorSockets supervisor_;
     Volumes volumes_;
     GuestConnections connections_;
     const std::pair<Fd, Fd> export_sockets_ = make_socket_pair();
@@ -228,8 +237,8 @@ private:
 
 }  // namespace
 
-Pending launch_container(const MonitorPlan& plan, const Subject& subject, const Launch& launch,
-                         const Creation& creation) {
+Pending launch_container(const MonitorPlan& plan, NetworkPlace place, const Subject& subject,
+                         const Launch& launch, const Creation& creation) {
     SpawnedMonitor spawned = spawn_monitor(plan, subject.folder, subject.cgroup);
     Child& monitor = spawned.child;
     creation.on_helper(monitor.process);
@@ -237,33 +246,25 @@ Pending launch_container(const MonitorPlan& plan, const Subject& subject, const 
 
     const RestoreSource* origin = plan.origin ? &*plan.origin : nullptr;
     if (origin != nullptr) origin->fill_stages(creation.stages);
-    Network network(launch.spec.namespaces);
-    const WitnessPlan witness{subject, plan.size.memory_mib * mebibyte,
-                              host_overhead(plan.size, plan.accelerator), &monitor.process,
-                              spawned.machine_inbox.get()};
-    ContainerLaunch steps(subject, launch, creation, &network, origin);
-    steps.start_processes(witness);
-    spawned.machine_inbox = Fd();
+    ContainerLaunch steps(subject, launch, creation, place, origin);
+    steps.start_stand_in();
     GuestLink link(std::move(monitor.channel), plan.settings.guest_timeout);
     with_guest(link, subject.folder, [&] {
         link.introduce({namespaces_for_monitor(launch.spec.namespaces)}, steps.process().pidfd());
         steps.connect(link);
     });
     steps.run_hooks();
-    network.start_agent(subject, launch, creation, steps.process());
-    const bool has_network = steps.await_root().has_network;
+    steps.hand_over_duties(&spawned);
+    steps.await_root();
     with_guest(link, subject.folder, [&] {
-        const auto await_network = [&] {
-            network.await_agent(has_network || creation.policy, plan.settings.guest_timeout);
-        };
-        if (origin == nullptr) await_network();
+        if (origin == nullptr) steps.await_network(link.timeout());
         protocol::CreateContainer request = steps.add_exports(link);
         if (origin != nullptr) origin->restore_files(link);
         link.await_guest();
         phases::end("await-guest");
         if (origin == nullptr) return steps.spawn(link, std::move(request));
         steps.resume(link, request);
-        await_network();
+        steps.await_network(link.timeout());
     });
     Pending pending = steps.finish();
     pending.monitor = std::move(monitor.process);
@@ -272,9 +273,10 @@ Pending launch_container(const MonitorPlan& plan, const Subject& subject, const 
 
 Pending launch_member(GuestLink link, const Subject& subject, const Launch& launch,
                       const Creation& creation) {
-    ContainerLaunch steps(subject, launch, creation, nullptr);
-    steps.start_processes({subject, 0, member_host_memory});
+    ContainerLaunch steps(subject, launch, creation, std::nullopt);
+    steps.start_stand_in();
     steps.run_hooks();
+    steps.hand_over_duties(nullptr);
     steps.await_root();
     try {
         steps.connect(link);

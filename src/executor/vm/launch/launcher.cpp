@@ -1,10 +1,12 @@
 #include "executor/vm/launch/launcher.h"
 
 #include "base/phases.h"
+#include "executor/network/namespace.h"
 #include "executor/network/policing.h"
 #include "executor/vm/launch/admission.h"
 #include "executor/vm/launch/launch.h"
 #include "executor/vm/launch/pod.h"
+#include "executor/vm/supervisor/duties.h"
 #include "executor/vm/templates/cache.h"
 #include "executor/vm/vm_executor.h"
 
@@ -41,6 +43,14 @@ public:
         return pending;
     }
 
+    bool has_duties() const override { return true; }
+
+    std::unique_ptr<Duties> take_up_duties(const SupervisorContext& context) const override {
+        if (pod_) return take_up_vm_duties(context, {0, member_host_memory}, std::nullopt);
+        return take_up_vm_duties(
+            context, {vm_.size.memory_mib * mebibyte, host_overhead(vm_.size, vm_.accelerator)}, network_);
+    }
+
 private:
     oci::Resources admit_first(const oci::Spec& spec) {
         if (!origin_) check_firmware(settings_);
@@ -48,6 +58,8 @@ private:
         vm_.accelerator = origin_ ? Accelerator::kvm : choose_accelerator(settings_);
         vm_.guest_timeout = settings_.guest_timeout;
         vm_.firmware = name_firmware(settings_);
+        network_.is_hosts = is_on_host_network(spec.namespaces);
+        network_.is_runtimes_own = is_runtimes_own(spec.namespaces);
         oci::Resources resources = host_resources(spec.resources, vm_.size, vm_.accelerator);
         // Set once the guest is up: a small one would stretch the boot past its deadline.
         resources.cpu.quota.reset();
@@ -75,7 +87,7 @@ private:
         try {
             return launch_container({settings_, vm_.accelerator, vm_.size, saved, launch.spec.process,
                                      origin_, pod_memory_limit(launch.spec)},
-                                    subject, launch, creation);
+                                    network_, subject, launch, creation);
         } catch (const GuestFailed&) {
             templates.discard();
             throw;
@@ -95,6 +107,7 @@ private:
 
     const VmSettings& settings_;
     VmState vm_;
+    NetworkPlace network_;
     std::optional<Pod> pod_;
     std::optional<RestoreSource> origin_;
 };

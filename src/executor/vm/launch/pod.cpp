@@ -4,8 +4,8 @@
 #include <unistd.h>
 
 #include "base/file.h"
+#include "executor/network/namespace.h"
 #include "executor/vm/control/guest_link.h"
-#include "executor/vm/network/network.h"
 
 namespace runcell::executor::vm {
 namespace {

@@ -17,6 +17,7 @@
 #include "executor/vm/monitor/checkpoint_loading.h"
 #include "executor/vm/monitor/devices.h"
 #include "executor/vm/monitor/exports.h"
+#include "executor/vm/monitor/network_channel.h"
 #include "executor/vm/monitor/tmpfs_account.h"
 #include "protocol/guest.h"
 #include "protocol/monitor.h"
@@ -32,13 +33,19 @@ using namespace std::chrono_literals;
 class Monitor {
 public:
     // Acquires everything that it will need from the host.
-    Monitor(const MonitorPlan& plan, const container::Cgroup& cgroup, const Fd& fault, const Fd& witness)
+    Monitor(const MonitorPlan& plan, const container::Cgroup& cgroup, const Fd& fault, MonitorSockets sockets)
         : fault_(fault),
           origin_(plan.origin),
           jail_(plan.accelerator == Accelerator::kvm),
           descriptor_budget_(claim_descriptors()),
           devices_(loop_, jail_.take_own_descriptors(), descriptor_budget_),
-          tmpfs_(loop_, cgroup, tmpfs_terms(plan)) {
+          tmpfs_(loop_, cgroup, tmpfs_terms(plan)),
+          network_(loop_, std::move(sockets.network_orders), std::move(sockets.network_relay),
+                   [this](Fd stream) {
+                       devices_.vsock.connect(
+                           std::move(stream), protocol::router_port,
+                           encode(protocol::StreamHeader{protocol::StreamHeader::Kind::network_channel}));
+                   }) {
         devices_.fuse.charge_to(tmpfs_);
         const vmm::MachineConfig config = devices_.in_machine(
             plan.settings, plan.size, [this](const std::string& reason) { end_in_fault(reason); });
@@ -47,14 +54,14 @@ public:
             announce_guest();
         };
         exports_.on_first_removed = [this] { log_counts(); };
-        devices_.vsock.on_guest_call = [this] { open_network_channel(); };
+        devices_.vsock.on_guest_call = [this] { network_.open(); };
         if (plan.accelerator == Accelerator::software) {
             machine_ = vmm::qemu::launch(config, loop_);
         } else {
             auto machine = make_kvm_machine(plan, config);
             kvm_machine_ = machine.get();
             // Any one keeps the VM, and the rest of the vCPUs go with it.
-            send_all(witness, "k", {machine->descriptors().front()});
+            send_all(sockets.machine, "k", {machine->descriptors().front()});
             machine_ = std::move(machine);
         }
         phases::end(plan.saved_machine || origin_ ? "restore" : "load");
@@ -84,7 +91,7 @@ private:
     struct Client {
         Channel channel;
         EventLoop::Watch watch;
-        bool awaits_guest = false;
+        bool awaits_guest = false, has_ports = false;
     };
 
     TmpfsAccount::Terms tmpfs_terms(const MonitorPlan& plan) {
@@ -111,10 +118,9 @@ private:
         if (kvm_machine_ == nullptr || exports_.containers() != 1)
             fail("its VM has other containers, and a pod cannot be checkpointed");
         using Answer = std::optional<protocol::MachineState>;
-        static const Answer nameless_file;
         kvm_machine_->save([&](std::span<const std::byte> memory, const Extents& data, std::string state) {
             std::string files =
-                devices_.fuse.save([&](const Fd& file) { client.send(nameless_file, {file.get()}); });
+                devices_.fuse.save([&](const Fd& file) { client.send(Answer(), {file.get()}); });
             client.send(Answer({std::move(state), std::move(files), data}));
             for (const Extent& run : data)
                 send_all(client.socket(), {reinterpret_cast<const char*>(&memory[run.offset]), run.size});
@@ -165,13 +171,10 @@ private:
             [&](const protocol::AddStage& request) { client.send(exports_.add(request, client)); },
             [&](const protocol::AreYouThere&) { client.send(Done{}); },
             [&](const protocol::RelayToGuest& request) { client.send(relay(client, request.header)); },
-            [&](const protocol::RegisterNetworkAgent&) {
-                network_agent_ = key;
-                network_channel_ = client.take_fd();
-                if (network_channel_wanted_) open_network_channel();
+            []<int Place>(const protocol::Retired<Place>&) {
+                throw UnknownData(format("kind {} is retired", Place));
             },
-            [&](const protocol::OpenNetworkChannel&) { open_network_channel(); },
-            [&](const protocol::AttachPort& request) { attach_port(client, request); },
+            [&](const protocol::AttachPort& request) { attach_port(clients_.at(key), request); },
             [&](const protocol::DetachPort& request) {
                 devices_.net.detach(request.tag);
                 client.send(Done{});
@@ -187,22 +190,27 @@ private:
         } catch (const UnknownData& cause) {
             client.refuse_unknown(cause);
         } catch (const ChannelBroken&) {
-            clients_.erase(key);
+            remove_client(key);
         } catch (const std::exception& error) {
             client.send_failure(error.what());
-            clients_.erase(key);
+            remove_client(key);
         }
-        // Its rules went with it, and the taps would now lead into the namespace's own stack.
-        if (key == network_agent_ && !clients_.contains(key)) end_in_fault("the VM's network keeper ended");
     }
 
-    // The network agent is told of a failure and kept, since the VM would end with it.
-    void attach_port(Channel& agent, const protocol::AttachPort& request) try {
+    void remove_client(int key) {
+        // Its rules went with it, and the taps would now lead into the namespace's own stack.
+        if (clients_.at(key).has_ports) end_in_fault("the process that connected the VM's network ended");
+        clients_.erase(key);
+    }
+
+    // The client is told of a failure and kept, since the VM would end with it.
+    void attach_port(Client& client, const protocol::AttachPort& request) try {
         using enum virtio::NetDevice::Framing;
-        devices_.net.attach(request.tag, agent.take_fd(), request.offloads ? offloaded : plain);
-        agent.send(Done{});
+        devices_.net.attach(request.tag, client.channel.take_fd(), request.offloads ? offloaded : plain);
+        client.has_ports = true;
+        client.channel.send(Done{});
     } catch (const SystemError& error) {
-        agent.send_failure(error.what());
+        client.channel.send_failure(error.what());
     }
 
     // Relays leave connections over for exec and kill, and descriptors for locks.
@@ -215,13 +223,6 @@ private:
         return true;
     } catch (const SystemError&) {
         return false;  // There was no descriptor for it.
-    }
-
-    void open_network_channel() {
-        network_channel_wanted_ = true;
-        if (!network_channel_) return;
-        const protocol::StreamHeader header{protocol::StreamHeader::Kind::network_channel};
-        devices_.vsock.connect(std::move(network_channel_), protocol::router_port, encode(header));
     }
 
     void announce_guest() {
@@ -250,13 +251,11 @@ private:
     std::size_t descriptor_budget_;
     Devices devices_;
     TmpfsAccount tmpfs_;
+    NetworkChannel network_;
     std::optional<snapshot::Pager> pager_;
     std::unique_ptr<vmm::Machine> machine_;
     vmm::kvm::Machine* kvm_machine_ = nullptr;
     std::map<int, Client> clients_;
-    int network_agent_ = -1;  // Among the clients.
-    Fd network_channel_;
-    bool network_channel_wanted_ = false;
     Exports exports_{loop_, devices_.files, devices_.fuse, descriptor_budget_};
 };
 
@@ -265,7 +264,10 @@ private:
 SpawnedMonitor spawn_monitor(const MonitorPlan& plan, const Fd& state_folder, container::Cgroup& cgroup) {
     const Fd listener = listen_at(state_folder, protocol::monitor_socket);
     const Fd fault = open_file(protocol::fault_file, O_WRONLY | O_CREAT | O_EXCL, 0600, state_folder.get());
-    std::pair<Fd, Fd> to_witness = make_socket_pair();
+    MonitorSockets own, supervisors;
+    for (const auto end :
+         {&MonitorSockets::machine, &MonitorSockets::network_orders, &MonitorSockets::network_relay})
+        std::tie(own.*end, supervisors.*end) = make_socket_pair();
     Child monitor = spawn({.cgroup = cgroup.birth_folder()}, [&](Channel& creator) {
         phases::begin("monitor");
         log::leave_standard_error();
@@ -277,13 +279,13 @@ SpawnedMonitor spawn_monitor(const MonitorPlan& plan, const Fd& state_folder, co
             ::prctl(PR_SET_NAME, "runcell-monitor");
             replace_standard_streams(open_file("/dev/null", O_RDWR));
             close_all_except({creator.socket().get(), listener.get(), fault.get(), log::descriptor(),
-                              plan.saved_machine.get(), to_witness.first.get(),
-                              plan.origin ? plan.origin->image.folder().get() : -1,
+                              plan.saved_machine.get(), own.machine.get(), own.network_orders.get(),
+                              own.network_relay.get(), plan.origin ? plan.origin->image.folder().get() : -1,
                               plan.origin ? plan.origin->image.file().get() : -1});
             // A guest's write must fail, not end the monitor.
             for (const int number : {SIGPIPE, SIGXFSZ}) std::signal(number, SIG_IGN);
             ::umask(0);
-            Monitor running(plan, cgroup, fault, to_witness.first);
+            Monitor running(plan, cgroup, fault, std::move(own));
             running.run(Channel(duplicate(creator.socket().get())), listener, plan.process.apparmor_profile);
             // The kernel takes it apart quicker than destructors would. QEMU, though, must be waited for.
             if (plan.accelerator == Accelerator::kvm) ::_exit(0);
@@ -293,7 +295,7 @@ SpawnedMonitor spawn_monitor(const MonitorPlan& plan, const Fd& state_folder, co
             return 1;
         }
     });
-    return {std::move(monitor), std::move(to_witness.second)};
+    return {std::move(monitor), std::move(supervisors)};
 }
 
 }  // namespace runcell::executor::vm

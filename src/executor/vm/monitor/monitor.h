@@ -19,9 +19,14 @@ struct MonitorPlan {
     std::optional<std::uint64_t> pod_memory_limit;
 };
 
+struct MonitorSockets {  // One end of each of its connections with the supervisor.
+    Fd machine;          // A KVM machine's descriptor is sent here, and stays open, unread.
+    Fd network_orders, network_relay;
+};
+
 struct SpawnedMonitor {
-    Child child;       // The channel is its first client. It must be sent an Owner.
-    Fd machine_inbox;  // Keeps a KVM machine alive: see oom_witness.h.
+    Child child;  // The channel is its first client. It must be sent an Owner.
+    MonitorSockets supervisors_ends;
 };
 
 SpawnedMonitor spawn_monitor(const MonitorPlan& plan, const Fd& state_folder, container::Cgroup& cgroup);

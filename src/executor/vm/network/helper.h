@@ -3,37 +3,61 @@
 #pragma once
 
 #include <functional>
+#include <set>
 #include <vector>
 
 #include "base/process.h"
 #include "executor/executor.h"
 #include "protocol/monitor.h"
-#include "protocol/network.h"
 
 namespace runcell::executor::vm {
 
 class MonitorLink {
 public:
-    explicit MonitorLink(Fd socket) : channel_(std::move(socket), 4096) {}
+    using Wait = std::function<void(const Fd&)>;  // Returns once an answer has begun to come.
+
+    explicit MonitorLink(
+        Fd socket, Wait wait = [](const Fd& fd) { wait_readable({fd.get()}); })
+        : channel_(std::move(socket), 4096), wait_(std::move(wait)) {}
 
     const Fd& socket() const { return channel_.socket(); }  // Readable only once the monitor has ended.
 
-    void tell(const protocol::MonitorRequest& request, const std::vector<int>& fds = {}) const {
+    template <class Reply = Done>
+    Reply ask(const protocol::MonitorRequest& request, const std::vector<int>& fds = {}) {
         channel_.send(request, fds);
+        return await<Reply>();
     }
-    void ask(const protocol::MonitorRequest& request, const std::vector<int>& fds = {});
+
+    template <class Reply = Done>
+    Reply await() {
+        wait_(socket());
+        return channel_.receive<Reply>(std::chrono::seconds(1));
+    }
 
     // Bridges a stream to the guest's stream router. False if the VM has too many.
-    bool relay(const Fd& stream, const protocol::StreamHeader& header);
+    bool relay(const Fd& stream, const protocol::StreamHeader& header) {
+        return ask<bool>(protocol::RelayToGuest{header}, {stream.get()});
+    }
+
+    void end_vm(const std::string& reason) const;
 
 private:
     Channel channel_;
+    Wait wait_;
+};
+
+// A guest can cause these, so each is logged once and there is an end to them.
+class NetworkWarnings {
+public:
+    void add(const std::string& message);
+
+private:
+    std::set<std::string> logged_;
 };
 
 // `body` runs in the container's cgroup, with no descriptor but those `kept`. It ends with the monitor.
-// If it fails, it tells `report`, or else the log.
-void spawn_helper(const char* name, const Subject& subject, const Launch& launch, const Creation& creation,
-                  const Channel& report, std::vector<int> kept,
-                  const std::function<void(MonitorLink&)>& body);
+// If it fails, it tells its parent, or else the log.
+Child spawn_helper(const char* name, const Subject& subject, const oci::Process& process,
+                   std::vector<int> kept, const std::function<void(Channel& parent, MonitorLink&)>& body);
 
 }  // namespace runcell::executor::vm

@@ -149,24 +149,23 @@ SocketRelay::SocketRelay(const oci::Spec& spec, const Fd& root) {
 void SocketRelay::start(const Subject& subject, const Launch& launch, const Creation& creation,
                         const Process& first, bool own_users) const {
     if (sockets_.empty()) return;
-    std::pair<Fd, Fd> ends = make_socket_pair();
-    Channel to_creator(std::move(ends.second));
     std::vector<int> kept{first.pidfd().get()};
     for (const Fd& socket : sockets_) kept.push_back(socket.get());
 
-    spawn_helper("runcell-sockets", subject, launch, creation, to_creator, kept, [&](MonitorLink& monitor) {
-        const oci::Process& process = launch.spec.process;
-        Dialer dialer(monitor, sockets_, process);
-        dialer.open_channel(bound_.channel);
-        if (own_users)
-            check(::setns(first.pidfd().get(), CLONE_NEWUSER), "join the container's user namespace");
-        ::close(first.pidfd().get());
-        sandbox::confine_socket_relay(process.user, capabilities_of(process));
-        to_creator.send(Done{});
-        dialer.run();
-    });
-    to_creator = Channel();
-    within("relay the bound sockets", [&] { Channel(std::move(ends.first)).receive<Done>(); });
+    const oci::Process& process = launch.spec.process;
+    Child relay =
+        spawn_helper("runcell-sockets", subject, process, kept, [&](Channel& creator, MonitorLink& monitor) {
+            Dialer dialer(monitor, sockets_, process);
+            dialer.open_channel(bound_.channel);
+            if (own_users)
+                check(::setns(first.pidfd().get(), CLONE_NEWUSER), "join the container's user namespace");
+            ::close(first.pidfd().get());
+            sandbox::confine_socket_relay(process.user, capabilities_of(process));
+            creator.send(Done{});
+            dialer.run();
+        });
+    creation.on_helper(relay.process);
+    within("relay the bound sockets", [&] { relay.channel.receive<Done>(); });
 }
 
 }  // namespace runcell::executor::vm

@@ -15,6 +15,7 @@
 #include "base/signals.h"
 #include "container/terminal.h"
 #include "executor/exit_status.h"
+#include "executor/vm/supervisor/network_watch.h"
 #include "protocol/start.h"
 #include "sandbox/confinement.h"
 
@@ -41,9 +42,9 @@ void dismiss(int socket) {
 
 class StandIn {
 public:
-    StandIn(const StandInPlan& plan, Channel& parent, std::optional<NetworkBarrier> network)
+    StandIn(const StandInPlan& plan, Channel& parent)
         : plan_(plan),
-          network_(std::move(network)),
+          network_(Fd(plan.network_socket), 4096),
           signals_(catch_all_signals()),
           listener_(plan.start_listener),
           starter_(std::move(parent)) {}
@@ -51,9 +52,8 @@ public:
     ExitStatus run() {
         std::vector<int> kept = plan_.streams.descriptors_in_use();
         kept.insert(kept.end(), {plan_.guest.socket().get(), signals_.get(), listener_.get(), plan_.exit_file,
-                                 plan_.oom_file, plan_.oom_witness, plan_.export_socket,
-                                 plan_.exported_mounts, starter_.socket().get()});
-        if (network_) std::ranges::copy(network_->descriptors(), std::back_inserter(kept));
+                                 plan_.oom_file, plan_.oom_socket, plan_.export_socket, plan_.exported_mounts,
+                                 plan_.network_socket, starter_.socket().get()});
         log::forget_file();
         close_all_except(kept);
         if (listener_) {
@@ -70,7 +70,7 @@ public:
         while (!exit_) step();
         // A guest's connections can close before its monitor has learnt why, and written that down.
         if (exit_->lost && plan_.export_socket >= 0) wait_readable({plan_.export_socket}, 10s);
-        if (oom_kills_ > 0) dismiss(plan_.oom_witness);
+        if (oom_kills_ > 0) dismiss(plan_.oom_socket);
         dismiss(plan_.export_socket);
         return *exit_;
     }
@@ -130,8 +130,8 @@ private:
     }
 
     bool pass_network_barrier() try {
-        if (network_) network_->pass();
-        network_.reset();
+        if (network_.socket()) sync_network(network_, {});
+        network_ = Channel();
         return true;
     } catch (const std::exception& error) {
         report_failure(error.what());
@@ -167,8 +167,7 @@ private:
         if (plan_.oom_file < 0 || oom_kills_ == most_counted) return;
         if (::write(plan_.oom_file, "\n", 1) == 1) ++oom_kills_;
         // One that is not taken is as good as merged with those that wait.
-        if (plan_.oom_witness >= 0)
-            ::sendto(plan_.oom_witness, "", 1, MSG_DONTWAIT | MSG_NOSIGNAL, nullptr, 0);
+        if (plan_.oom_socket >= 0) ::sendto(plan_.oom_socket, "", 1, MSG_DONTWAIT | MSG_NOSIGNAL, nullptr, 0);
     }
 
     void end_start() {
@@ -176,7 +175,7 @@ private:
     }
 
     const StandInPlan& plan_;
-    std::optional<NetworkBarrier> network_;
+    Channel network_;
     Fd signals_;
     Fd listener_;
     Fd clock_timer_;
@@ -188,9 +187,9 @@ private:
 
 }  // namespace
 
-void stand_in(const StandInPlan& plan, Channel& parent, std::optional<NetworkBarrier> network) {
+void stand_in(const StandInPlan& plan, Channel& parent) {
     if (plan.terminal) container::adopt_terminal(plan.terminal);
-    StandIn process(plan, parent, std::move(network));
+    StandIn process(plan, parent);
     ExitStatus outcome = vm_lost;
     try {
         outcome = process.run();

@@ -5,19 +5,18 @@
 #include <string>
 
 #include "executor/vm/network/helper.h"
-#include "net/policy/frame_filter.h"
 #include "net/wiring/diversion.h"
 #include "net/wiring/firewall.h"
 #include "net/wiring/survey.h"
 
 namespace runcell::executor::vm {
 
-// Gives the guest the interfaces of the network namespace that this process is in.
+// Gives the guest the interfaces of the network namespace in which it is made, and must be called.
 class NamespaceWiring {
 public:
-    // Refuses a namespace that another VM has. `tun` is where /dev/net/tun will be found.
-    // Frames pass through `policy_filter`, unless that is null.
-    NamespaceWiring(MonitorLink& monitor, std::string tun, net::PolicyFilter* policy_filter);
+    // Refuses a namespace that another VM has. `taker` gets the taps: the monitor, or a relay that filters
+    // them.
+    NamespaceWiring(MonitorLink& taker, bool is_filtered);
 
     const Fd& changes() const { return events_.fd(); }  // Readable when it is time to follow again.
 
@@ -37,7 +36,6 @@ private:
         std::uint16_t tag = 0;
         std::string name;  // Rules know an interface by this.
         std::optional<net::Diversion> diversion;
-        std::optional<net::FrameFilter> frame_filter;
     };
 
     Outcome follow_once();
@@ -46,9 +44,8 @@ private:
     void release(Port& port);
 
     Fd claim_;  // Given up last.
-    MonitorLink& monitor_;
-    std::string tun_;
-    net::PolicyFilter* policy_filter_;
+    MonitorLink& taker_;
+    const bool is_filtered_;
     net::netlink::Socket events_ = net::watch_namespace();
     net::netlink::Socket routes_{NETLINK_ROUTE};
     std::optional<net::netlink::Socket> filter_;

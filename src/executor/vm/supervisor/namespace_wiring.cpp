@@ -1,4 +1,4 @@
-#include "executor/vm/network/namespace_wiring.h"
+#include "executor/vm/supervisor/namespace_wiring.h"
 
 #include <sys/socket.h>
 
@@ -19,9 +19,9 @@ Fd claim_namespace() {
     Fd claim = make_unix_socket(SOCK_STREAM | SOCK_NONBLOCK);
     if (::bind(claim.get(), address.get(), address.size) < 0) {
         // The holder may be ending. It never accepts, so this connection lasts as long as it does.
-        const Fd witness = make_unix_socket(SOCK_STREAM | SOCK_NONBLOCK);
-        if (::connect(witness.get(), address.get(), address.size) == 0)
-            wait_readable({witness.get()}, std::chrono::seconds(2));
+        const Fd probe = make_unix_socket(SOCK_STREAM | SOCK_NONBLOCK);
+        if (::connect(probe.get(), address.get(), address.size) == 0)
+            wait_readable({probe.get()}, std::chrono::seconds(2));
         if (::bind(claim.get(), address.get(), address.size) < 0)
             fail("linux.namespaces: another VM has this network namespace");
     }
@@ -31,8 +31,8 @@ Fd claim_namespace() {
 
 }  // namespace
 
-NamespaceWiring::NamespaceWiring(MonitorLink& monitor, std::string tun, net::PolicyFilter* policy_filter)
-    : claim_(claim_namespace()), monitor_(monitor), tun_(std::move(tun)), policy_filter_(policy_filter) {}
+NamespaceWiring::NamespaceWiring(MonitorLink& taker, bool is_filtered)
+    : claim_(claim_namespace()), taker_(taker), is_filtered_(is_filtered) {}
 
 // An interface may be renamed or removed between the survey and the rules.
 NamespaceWiring::Outcome NamespaceWiring::follow() {
@@ -60,7 +60,7 @@ NamespaceWiring::Outcome NamespaceWiring::follow_once() {
     for (Link& link : links) {
         link.tag = port_for(link.index).tag;
         // With offloads, a guest could have the host rewrite a packet after it has been judged.
-        link.offloads = policy_filter_ == nullptr;
+        link.offloads = !is_filtered_;
     }
     if (std::string objection = check_firewall(); !objection.empty()) {
         cut_off();
@@ -109,20 +109,15 @@ NamespaceWiring::Port& NamespaceWiring::port_for(int index) {
 
 void NamespaceWiring::divert(Port& port, const Link& link) {
     if (!filter_) filter_ = net::nft::open_socket();
-    const net::Diversion& diversion = port.diversion.emplace(link, tun_, routes_, *filter_);
+    const net::Diversion& diversion = port.diversion.emplace(link, routes_, *filter_);
     port.name = link.name;
-    if (policy_filter_ == nullptr)
-        return monitor_.ask(protocol::AttachPort{port.tag, true}, {diversion.tap().get()});
-    std::pair<Fd, Fd> ends = net::make_frame_sockets();
-    port.frame_filter.emplace(*policy_filter_, std::move(ends.first), diversion.tap());
-    monitor_.ask(protocol::AttachPort{port.tag}, {ends.second.get()});
+    taker_.ask(protocol::AttachPort{port.tag, link.offloads}, {diversion.tap().get()});
 }
 
 // The monitor lets go first, or the guest's frames would reach the namespace's own stack.
 void NamespaceWiring::release(Port& port) {
     if (!port.diversion) return;
-    monitor_.ask(protocol::DetachPort{port.tag});
-    port.frame_filter.reset();
+    taker_.ask(protocol::DetachPort{port.tag});
     port.diversion.reset();
 }
 

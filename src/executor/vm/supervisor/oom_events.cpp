@@ -1,9 +1,7 @@
-#include "executor/vm/witness/oom_witness.h"
+#include "executor/vm/supervisor/oom_events.h"
 
-#include <sched.h>
 #include <sys/file.h>
 #include <sys/mman.h>
-#include <sys/prctl.h>
 #include <sys/sysinfo.h>
 #include <unistd.h>
 
@@ -41,7 +39,6 @@ private:
 };
 
 int overrun(const container::Cgroup& cgroup, std::uint64_t limit) {
-    ::prctl(PR_SET_NAME, "runcell-oom");
     write_setting("/proc/self/oom_score_adj", "1000");
     cgroup.enter();
     void* memory =
@@ -84,18 +81,18 @@ std::uint64_t room_around(const std::string& folder, const char* limit_file, boo
     return room;
 }
 
-void leave_trace(const WitnessPlan& plan) {
-    container::Cgroup& cgroup = plan.subject.cgroup;
+void repeat_kill(const Subject& subject, const VmMemory& memory) {
+    container::Cgroup& cgroup = subject.cgroup;
     const cgroup::Folders folders{cgroup.hierarchies()};
     const char* limit_file = folders.pure_v2() ? "memory.max" : "memory.limit_in_bytes";
     const std::string* folder = folders.holding(limit_file);
     if (folder == nullptr) return;
 
-    const Fd lock = lock_memory_limit(plan.subject.folder);
+    const Fd lock = lock_memory_limit(subject.folder);
     const Json stats = cgroup.stats();
     const std::uint64_t used = unreclaimable_memory(stats);
     const std::optional<std::uint64_t> own = memory_limit_in(stats);
-    const std::uint64_t limit = own.value_or(std::max(plan.vm_memory, used) + plan.overhead);
+    const std::uint64_t limit = own.value_or(std::max(memory.guest, used) + memory.overhead);
     if (limit - std::min(limit, used) > room_around(*folder, limit_file, folders.pure_v2())) return;
 
     std::list<OomShield> shields;
@@ -113,28 +110,20 @@ Fd lock_memory_limit(const Fd& state_folder) {
     return file;
 }
 
-Fd spawn_oom_witness(const WitnessPlan& plan) {
-    const auto attend = [&](Channel& stand_in) {
-        const int monitor = plan.monitor != nullptr ? plan.monitor->pidfd().get() : -1;
-        go_into_background("runcell-witness",
-                           {stand_in.socket().get(), plan.subject.folder.get(),
-                            plan.subject.cgroup.birth_folder(), plan.machine_inbox, monitor});
-        const sched_param none{};
-        ::sched_setscheduler(0, SCHED_BATCH,
-                             &none);  // Waking, it should not push aside a command that is ending.
+void repeat_oom_kills(const Subject& subject, const VmMemory& memory, const Fd& stand_in) {
+    spawn({}, Channel(), [&] {
+        go_into_background("runcell-oom",
+                           {stand_in.get(), subject.folder.get(), subject.cgroup.birth_folder()});
         char requests[4096];
-        while (read_some(stand_in.socket().get(), requests) > 0) {
+        while (read_some(stand_in.get(), requests) > 0) {
             try {
-                leave_trace(plan);
+                repeat_kill(subject, memory);
             } catch (const std::exception&) {
                 // The VM must not be put at risk, so there is no trace. `events` still reports the kill.
             }
         }
-        close_all_except({plan.machine_inbox, monitor});
-        if (plan.monitor != nullptr) plan.monitor->wait_for_exit();
         return 0;
-    };
-    return spawn({}, attend).channel.take_socket();
+    });
 }
 
 }  // namespace runcell::executor::vm
