@@ -50,7 +50,7 @@ runs() {
     dd if=/dev/urandom of="$template" bs=1M seek=17 count=4 conv=notrunc status=none
     runs
     same "$(builds)" 2
-    truncate --size 100M "$template"
+    truncate --size 1M "$template"
     touch --date @1 "$template"
     runs
     same "$(builds)" 3
@@ -65,7 +65,8 @@ runs() {
 @test "a template whose hidden damage fails a guest is not used again" {
     runs
     template=$(echo cache/templates/*)
-    tr '\0' '\377' </dev/zero | dd of="$template" bs=1M seek=16 count=8 conv=notrunc iflag=fullblock status=none
+    # All but its header and its index.
+    tr '\0' '\377' </dev/zero | dd of="$template" bs=1M seek=1 count=$(($(stat --format %s "$template") / 2 ** 20 - 2)) conv=notrunc iflag=fullblock status=none
     touch --date @1 "$template"
     echo '{"guestTimeoutSeconds": 2}' >settings.json
     run -1 runcell --config settings.json run "$ID"

@@ -7,14 +7,13 @@
 #include "base/digest.h"
 #include "base/file.h"
 #include "base/log.h"
+#include "base/positioned_io.h"
 #include "vmm/kvm/arch.h"
 #include "vmm/kvm/mapping.h"
-#include "vmm/kvm/positioned_io.h"
 
 namespace runcell::snapshot {
 
 using vmm::kvm::page_size;
-using vmm::kvm::read_at;
 
 std::uint64_t checksum_of(std::span<const std::byte> bytes) {
     return vmm::kvm::arch::checksum(bytes);
@@ -24,42 +23,46 @@ std::uint64_t checksum_of_zero_page() {
     return checksum_of(std::array<std::byte, page_size>{});
 }
 
+ImageIndex read_index(const Fd& image) {
+    const auto header = read_at<ImageHeader>(image, 0);
+    if (header.magic != ImageHeader::own_magic) fail("the file is not a checkpoint");
+    if (header.version == 0 || header.version > ImageHeader::own_version)
+        fail("it has format {}, and so is from a newer release of runcell", header.version);
+    const std::uint64_t length = status_of(image).st_size, end = header.index_offset;
+    if (end > length || header.index_size > length - end) fail("the file is cut short");
+
+    std::string bytes(header.index_size, '\0');
+    read_at(image, end, std::span(bytes));
+    if (checksum_of(std::as_bytes(std::span(bytes))) != header.index_checksum)
+        fail("it is damaged: the checksum of its index is wrong");
+    return within("it is damaged", [&] {
+        auto index = decode<ImageIndex>(bytes);
+        if (index.memory_mib > UINT32_MAX) fail("its memory is too large");
+        if (index.extents.size() > ImageIndex::extent_limit) fail("it has too many extents");
+        vmm::kvm::arch::check_memory_size(index.memory_mib * mebibyte);
+        vmm::kvm::check_extents(index.extents, index.memory_mib * mebibyte);
+        std::uint64_t pages = 0;
+        for (const Extent& extent : index.extents) pages += extent.size / page_size;
+        if (index.memory_place % page_size != 0 || index.memory_place > end ||
+            index.checksums_place != index.memory_place + pages * page_size ||
+            index.checksums_place + pages * sizeof(std::uint64_t) > end)
+            fail("its memory is out of place");
+        return index;
+    });
+}
+
 Image::Image(const std::string& folder) {
     folder_ = open_if_exists(folder, O_RDONLY | O_DIRECTORY);
     if (folder_) file_ = open_if_exists(image_name, O_RDONLY | O_NONBLOCK, folder_.get());
     // Worded so that no engine takes it for a fault of the command's.
     if (!file_) fail("there is no checkpoint of runcell's in {}: see --image-path", folder);
-    within(format("{}/{}", folder, image_name), [&] { read_index(); });
-}
-
-void Image::read_index() {
-    const struct stat status = status_of(file_);
-    if (!S_ISREG(status.st_mode) || (status.st_mode & (S_IWGRP | S_IWOTH)) != 0 ||
-        (status.st_uid != ::geteuid() && status.st_uid != 0))
-        fail("it must be a file that only this user or root can change");
-    const auto header = read_at<ImageHeader>(file_, 0);
-    if (header.magic != ImageHeader::own_magic) fail("the file is not a checkpoint");
-    if (header.version == 0 || header.version > ImageHeader::own_version)
-        fail("it has format {}, and so is from a newer release of runcell", header.version);
-    const std::uint64_t length = status.st_size, end = header.index_offset;
-    if (end > length || header.index_size > length - end) fail("the file is cut short");
-
-    std::string bytes(header.index_size, '\0');
-    read_at(file_, end, std::span(bytes));
-    if (checksum_of(std::as_bytes(std::span(bytes))) != header.index_checksum)
-        fail("it is damaged: the checksum of its index is wrong");
-    within("it is damaged", [&] {
-        index_ = decode<ImageIndex>(bytes);
-        if (index_.memory_mib > UINT32_MAX) fail("its memory is too large");
-        vmm::kvm::arch::check_memory_size(index_.memory_mib * mebibyte);
-        vmm::kvm::check_extents(index_.extents, index_.memory_mib * mebibyte);
-        std::uint64_t pages = 0;
-        for (const Extent& extent : index_.extents) pages += extent.size / page_size;
-        if (index_.memory_place % page_size != 0 || index_.memory_place > end ||
-            index_.checksums_place != index_.memory_place + pages * page_size ||
-            index_.checksums_place + pages * sizeof(std::uint64_t) > end)
-            fail("its memory is out of place");
-        checksums_.resize(pages);
+    within(format("{}/{}", folder, image_name), [&] {
+        const struct stat status = status_of(file_);
+        if (!S_ISREG(status.st_mode) || (status.st_mode & (S_IWGRP | S_IWOTH)) != 0 ||
+            (status.st_uid != ::geteuid() && status.st_uid != 0))
+            fail("it must be a file that only this user or root can change");
+        index_ = read_index(file_);
+        checksums_.resize(index_.stored_pages());
         read_at(file_, index_.checksums_place, std::span(checksums_));
     });
 }

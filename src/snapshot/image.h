@@ -1,5 +1,6 @@
-// A checkpoint on disk: one file, with a header, raw bytes, and an index of them at the end.
-// A stored format: docs/formats.md describes it. Change no structure here without raising its version.
+// A saved machine on disk, a checkpoint's or a template's: one file, with a header, raw bytes, and an index
+// of them at the end. A stored format: docs/formats.md describes it. Change no structure here without raising
+// its version.
 #pragma once
 
 #include <cstdint>
@@ -11,6 +12,7 @@
 #include "base/fd.h"
 #include "base/units.h"
 #include "vmm/kvm/extents.h"
+#include "vmm/kvm/mapping.h"
 
 namespace runcell::snapshot {
 
@@ -60,6 +62,12 @@ struct PackedStage {
 };
 
 struct ImageIndex {
+    // Each is a mapping to make at every restore. Fewer would have more zeros between them, which archives
+    // fill in.
+    static constexpr std::size_t extent_limit = 64;
+
+    std::uint64_t stored_pages() const { return (checksums_place - memory_place) / vmm::kvm::page_size; }
+
     std::uint64_t memory_mib = 0;
     std::uint32_t cpus = 0;
     std::string processor;
@@ -81,6 +89,8 @@ struct ImageIndex {
                 nameless_files, stages, staged_since_ns, extents, memory_place, checksums_place);
     }
 };
+
+ImageIndex read_index(const Fd& image);  // Throws unless it and the header are sound.
 
 std::uint64_t checksum_of(std::span<const std::byte> bytes);
 std::uint64_t checksum_of_zero_page();
@@ -106,8 +116,6 @@ public:
     bool is_stamped() const;
 
 private:
-    void read_index();
-
     Fd folder_, file_;
     ImageIndex index_;
     std::vector<std::uint64_t> checksums_;

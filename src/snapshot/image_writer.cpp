@@ -5,18 +5,13 @@
 #include <algorithm>
 
 #include "base/file.h"
+#include "base/positioned_io.h"
 #include "vmm/kvm/mapping.h"
-#include "vmm/kvm/positioned_io.h"
 
 namespace runcell::snapshot {
 namespace {
 
 using vmm::kvm::page_size;
-using vmm::kvm::write_at;
-
-// Each is a mapping to make at every restore. Fewer would have more zeros between them, which archives fill
-// in.
-constexpr std::size_t extent_limit = 64;
 
 Fd open_destination(const std::string& folder) {
     make_folders(folder, 0700);
@@ -27,15 +22,14 @@ Fd open_destination(const std::string& folder) {
 
 ImageWriter::ImageWriter(const std::string& folder)
     : folder_(open_destination(folder)),
-      file_(within(folder, [&] { return open_file(".", O_RDWR | O_TMPFILE, 0600, folder_.get()); })),
-      end_(sizeof(ImageHeader)) {}
+      file_(within(folder, [&] { return open_file(".", O_RDWR | O_TMPFILE, 0600, folder_.get()); })) {}
 
 std::uint64_t ImageWriter::append(std::span<const std::byte> bytes) {
     write_at(file_, end_, bytes);
     return std::exchange(end_, end_ + bytes.size());
 }
 
-void ImageWriter::add_memory(const Extents& data, const std::function<void(std::span<std::byte>)>& fill) {
+void ImageWriter::add_memory(const Extents& data, const Fill& fill, std::size_t extent_limit) {
     vmm::kvm::check_extents(data, index.memory_mib * mebibyte);
     index.extents = vmm::kvm::coalesce(data, extent_limit);
     index.memory_place = (end_ + page_size - 1) / page_size * page_size;
@@ -50,7 +44,7 @@ void ImageWriter::add_memory(const Extents& data, const std::function<void(std::
             checksums.resize(first_page + (run->offset - extent.offset) / page_size, of_zeros);
             for (std::uint64_t left = run->size; left > 0;) {
                 const std::span<std::byte> bytes = std::span(buffer).first(std::min(left, buffer.size()));
-                fill(bytes);
+                fill(run->end() - left, bytes);
                 write_at(file_, index.memory_place + checksums.size() * page_size, bytes);
                 for (std::size_t at = 0; at < bytes.size(); at += page_size)
                     checksums.push_back(checksum_of(bytes.subspan(at, page_size)));
@@ -62,12 +56,16 @@ void ImageWriter::add_memory(const Extents& data, const std::function<void(std::
     index.checksums_place = append(std::as_bytes(std::span(checksums)));
 }
 
-void ImageWriter::publish() {
+void ImageWriter::finish() {
     const std::string encoded = encode(index);
     const std::span<const std::byte> bytes = std::as_bytes(std::span(encoded));
     const ImageHeader header{
         .index_offset = append(bytes), .index_size = bytes.size(), .index_checksum = checksum_of(bytes)};
     write_at(file_, 0, std::span(&header, 1));
+}
+
+void ImageWriter::publish() {
+    finish();
     check(::fchmod(file_.get(), 0400), "seal the checkpoint");
     check(::fsync(file_.get()), "sync the checkpoint");
 

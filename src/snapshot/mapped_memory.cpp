@@ -96,14 +96,20 @@ void copy_pages(const Image& image, Mapping& memory) {
 
 }  // namespace
 
+// Only the extents are mapped. A write to a mapped hole would cost a page of the file's cache as well as the
+// copy, and on tmpfs that page would stay for as long as the file.
+void map_memory(const ImageIndex& index, const Fd& file, Mapping& memory) {
+    std::uint64_t place = index.memory_place;
+    for (const Extent& extent : index.extents)
+        memory.overlay(extent.offset, extent.size, file, std::exchange(place, place + extent.size));
+}
+
 void map_checked_memory(const Image& image, Mapping& memory) {
     if (const std::string obstacle = hold_checked_pages(image); !obstacle.empty()) {
         log::info(format("the checkpoint's memory is copied, not shared: {}", obstacle));
         return copy_pages(image, memory);
     }
-    std::uint64_t place = image.index().memory_place;
-    for (const Extent& extent : image.index().extents)
-        memory.overlay(extent.offset, extent.size, image.file(), std::exchange(place, place + extent.size));
+    map_memory(image.index(), image.file(), memory);
 }
 
 bool is_in_page_cache(const Image& image) {

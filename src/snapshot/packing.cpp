@@ -7,9 +7,9 @@
 
 #include "base/file.h"
 #include "base/path.h"
+#include "base/positioned_io.h"
 #include "base/text.h"
 #include "fs/file_system.h"
-#include "vmm/kvm/positioned_io.h"
 
 namespace runcell::snapshot {
 namespace {
@@ -60,7 +60,7 @@ PackedContents pack_contents(ImageWriter& image, const Fd& file) {
                 check(::lseek(file.get(), check(at, "find a file's data"), SEEK_HOLE), "find a file's holes");
         }
         bytes.resize(std::min<std::size_t>(end - at, piece_limit));
-        vmm::kvm::read_at(file, at, std::span(bytes));
+        read_at(file, at, std::span(bytes));
         packed.pieces.push_back(
             {static_cast<std::uint64_t>(at), bytes.size(), image.append(bytes), checksum_of(bytes)});
     }
@@ -73,10 +73,10 @@ void unpack_contents(const Image& image, const PackedContents& contents, const F
     std::vector<std::byte> bytes;
     for (const PackedContents::Piece& piece : contents.pieces) {
         bytes.resize(std::min(piece.size, piece_limit));
-        vmm::kvm::read_at(image.file(), piece.place, std::span(bytes));
+        read_at(image.file(), piece.place, std::span(bytes));
         if (checksum_of(bytes) != piece.checksum)
             fail("the checkpoint is damaged: the checksum of a file in it is wrong");
-        vmm::kvm::write_at(file, piece.offset, std::span(bytes));
+        write_at(file, piece.offset, std::span(bytes));
     }
 }
 

@@ -6,9 +6,9 @@
 
 #include "base/field.h"
 #include "base/file.h"
+#include "base/positioned_io.h"
 #include "snapshot/image.h"
 #include "vmm/kvm/mapping.h"
-#include "vmm/kvm/positioned_io.h"
 
 namespace runcell::bench {
 namespace {
@@ -108,8 +108,8 @@ Json run_negative_control_of_clones() {
     }
     const snapshot::Image image(bundle);
     const std::string noise(image.stored_pages() * vmm::kvm::page_size, '\xff');
-    vmm::kvm::write_at(open_file(path_through_proc(image.file()), O_WRONLY), image.index().memory_place,
-                       std::span(noise));
+    write_at(open_file(path_through_proc(image.file()), O_WRONLY), image.index().memory_place,
+             std::span(noise));
     snapshot::stamp_as_checked(image.folder(), image.file());
     return Json::object(
         {{"subject", "negative control of clones"},

@@ -8,6 +8,8 @@
 #include "base/error.h"
 #include "base/field.h"
 #include "base/file.h"
+#include "base/positioned_io.h"
+#include "snapshot/image.h"
 #include "test/bench/clones.h"
 #include "test/bench/counters.h"
 #include "test/bench/statistics.h"
@@ -119,10 +121,11 @@ Json run_negative_control() {
     Attempts().time(probe);
 
     const std::string path = "damaged/templates/" + list_folder(open_folder("damaged/templates")).at(0);
-    const Fd file = open_file(path, O_WRONLY);
+    const Fd file = open_file(path, O_RDWR);
     const struct stat before = status_of(file);
-    const std::string noise(8 << 20, '\xff');
-    check(::pwrite(file.get(), noise.data(), noise.size(), 16 << 20), "damage the kernel's code in", path);
+    const snapshot::ImageIndex index = snapshot::read_index(file);
+    const std::string noise(index.checksums_place - index.memory_place, '\xff');
+    write_at(file, index.memory_place, std::span(noise));
     const timespec times[] = {before.st_atim, before.st_mtim};
     check(::futimens(file.get(), times), "hide the damage to", path);
 

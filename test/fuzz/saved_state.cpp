@@ -1,12 +1,11 @@
 // A sound saved machine with some bytes changed, and often with a checksum that hides it.
 #include <sys/mman.h>
-#include <xxhash.h>
 
 #include "base/file.h"
+#include "base/positioned_io.h"
+#include "snapshot/template_image.h"
 #include "test/fuzz/board.h"
 #include "test/fuzz/fuzzer.h"
-#include "vmm/kvm/positioned_io.h"
-#include "vmm/kvm/saved_file.h"
 #include "vmm/kvm/x86/chipset.h"
 #include "vmm/kvm/x86/cpu_state.h"
 #include "vmm/kvm/x86/ports.h"
@@ -15,6 +14,9 @@ namespace runcell::fuzz {
 namespace {
 
 using namespace vmm::kvm;
+using snapshot::ImageHeader;
+
+constexpr std::size_t memory_size = 2 * mebibyte;  // The least. The board has only the start of it.
 
 // All of a machine's state that is read before KVM sees it.
 struct State {
@@ -34,14 +36,14 @@ std::string sound_state() {
 }
 
 void damage_file(const Fd& file, Input& input) {
-    constexpr std::size_t contents_offset = page_size + Board::ram_size, size_offset = 24;
-    std::string contents(status_of(file).st_size - contents_offset, '\0');
-    read_at(file, contents_offset, std::span(contents));
-    damage(contents, input);
-    write_at(file, contents_offset, std::span(contents));
-    const std::uint64_t size_and_checksum[] = {contents.size(),
-                                               XXH3_64bits(contents.data(), contents.size())};
-    if (input.ConsumeBool()) write_at(file, size_offset, std::span(size_and_checksum));
+    auto header = read_at<ImageHeader>(file, 0);
+    std::string index(header.index_size, '\0');
+    read_at(file, header.index_offset, std::span(index));
+    damage(index, input);
+    write_at(file, header.index_offset, std::span(index));
+    header.index_size = index.size();
+    header.index_checksum = snapshot::checksum_of(std::as_bytes(std::span(index)));
+    if (input.ConsumeBool()) write_at(file, 0, std::span(&header, 1));
     if (input.ConsumeBool()) return;
     const std::string noise = input.ConsumeRandomLengthString(8);
     write_at(file, input.ConsumeIntegralInRange(0, 40), std::span(noise));
@@ -52,13 +54,14 @@ void damage_file(const Fd& file, Input& input) {
 void run(Input& input) {
     static const std::string sound = sound_state();
     const Fd file(check(::memfd_create("saved", MFD_CLOEXEC), "make a file"));
-    write_saved_file(file, std::vector(Board::ram_size, std::byte{1}), {{0, Board::ram_size}}, sound);
+    static const std::vector memory(memory_size, std::byte{1});
+    snapshot::write_template(file, memory, {{0, Board::ram_size}}, sound);
     damage_file(file, input);
 
     State state;
     const bool loaded = accepts([&] {
-        const SavedMachine saved = load_saved_file(file, Board::ram_size);
-        std::ranges::copy(saved.memory.bytes(), state.board.ram.begin());
+        const SavedMachine saved = snapshot::load_template(file, memory_size);
+        std::ranges::copy(saved.memory.bytes().first(Board::ram_size), state.board.ram.begin());
         Archive archive(saved.state);
         archive(state);
         archive.expect_end();

@@ -5,11 +5,11 @@
 
 #include "base/digest.h"
 #include "base/file.h"
+#include "base/positioned_io.h"
 #include "base/process.h"
 #include "snapshot/mapped_memory.h"
 #include "snapshot/packing.h"
 #include "test/support/scratch.h"
-#include "vmm/kvm/positioned_io.h"
 
 namespace runcell::snapshot {
 namespace {
@@ -32,8 +32,9 @@ struct Checkpoint : testing::Test {
                         .stages = {{.entries = {{"/link", S_IFLNK, 1, 2, 3, 4, "target"}}}},
                         .staged_since_ns = 5};
         writer.index.nameless_files = {pack_contents(writer, open_file(scratch / "nameless", O_RDONLY))};
-        writer.add_memory({{0, 4096}, {1 << 20, 8192}},
-                          [](std::span<std::byte> room) { std::ranges::fill(room, std::byte{7}); });
+        writer.add_memory({{0, 4096}, {1 << 20, 8192}}, [](std::uint64_t, std::span<std::byte> room) {
+            std::ranges::fill(room, std::byte{7});
+        });
         writer.publish();
     }
 
@@ -50,7 +51,7 @@ struct Checkpoint : testing::Test {
 // If this fails, stored checkpoints can no longer be read. Raise the version, and keep reading the old one.
 TEST_F(Checkpoint, FormatOneIsAsItWasReleased) {
     const std::uint64_t released = 1;
-    vmm::kvm::write_at(open_file(path, O_WRONLY), offsetof(ImageHeader, version), std::span(&released, 1));
+    write_at(open_file(path, O_WRONLY), offsetof(ImageHeader, version), std::span(&released, 1));
     EXPECT_NO_THROW(read_it_all());
     EXPECT_EQ(sha256(read_file(path)), "cc838c02e3545518dd26fb9d18997c6d481fb2ddbe3521086e706f8d28c2862c");
 }
@@ -62,11 +63,11 @@ TEST_F(Checkpoint, DamageToAnyPartIsFound) {
     for (std::size_t offset = 0; offset < size;
          offset += offset >= memory && offset < memory + 3 * 4096 ? 1024 : 1) {
         if (offset == padding) offset = memory;
-        const auto original = vmm::kvm::read_at<char>(file, offset);
+        const auto original = read_at<char>(file, offset);
         const auto flipped = static_cast<char>(original ^ 1);
-        vmm::kvm::write_at(file, offset, std::span(&flipped, 1));
+        write_at(file, offset, std::span(&flipped, 1));
         EXPECT_THROW(read_it_all(), std::runtime_error) << offset;
-        vmm::kvm::write_at(file, offset, std::span(&original, 1));
+        write_at(file, offset, std::span(&original, 1));
     }
     EXPECT_NO_THROW(read_it_all());
 }
@@ -80,7 +81,8 @@ struct MappedMemory : testing::TestWithParam<bool> {
         writer.index.memory_mib = 128;
         Extents data;
         for (std::size_t run = 0; run < runs; ++run) data.push_back({3 * run * page, page});
-        writer.add_memory(data, [](std::span<std::byte> room) { std::ranges::fill(room, std::byte{7}); });
+        writer.add_memory(
+            data, [](std::uint64_t, std::span<std::byte> room) { std::ranges::fill(room, std::byte{7}); });
         writer.publish();
     }
 
@@ -103,8 +105,7 @@ struct MappedMemory : testing::TestWithParam<bool> {
     // As a disk would, which leaves the stamp as good as before.
     void damage(std::size_t number) const {
         const Image image(scratch.path());
-        vmm::kvm::write_at(open_file(path, O_WRONLY), image.index().memory_place + number * page,
-                           std::span("damage"));
+        write_at(open_file(path, O_WRONLY), image.index().memory_place + number * page, std::span("damage"));
         stamp_as_checked(image.folder(), image.file());
     }
 

@@ -20,10 +20,6 @@ Mapping fresh_memory(std::uint64_t size) {
     return {size, "the guest's memory"};
 }
 
-Machine::Sink into_file(const Fd& file) {
-    return std::bind_front(write_saved_file, std::cref(file));
-}
-
 std::vector<MmioBus::Offer> offer_devices(const MachineConfig& config, virtio::Device& balloon) {
     std::vector<MmioBus::Offer> offers;
     offers.reserve(config.devices.size() + 1);
@@ -56,11 +52,6 @@ Machine::Machine(const MachineConfig& config, EventLoop& loop, SavedMachine save
     : Machine(config, loop, std::move(saved.memory), std::move(saved.origin)) {
     within("restore a machine", [&] { restore(saved.state); });
     kvm_ = Fd();
-}
-
-Machine::Machine(const MachineConfig& config, EventLoop& loop, const Fd& saved_file)
-    : Machine(config, loop,
-              within("restore a machine", [&] { return load_saved_file(saved_file, config.memory_bytes); })) {
 }
 
 Machine::Machine(const MachineConfig& config, EventLoop& loop, Mapping memory, MemoryOrigin origin)
@@ -99,14 +90,10 @@ void Machine::save(const Sink& keep) {
     within("save the machine", [&] { save_paused(keep); });
 }
 
-void Machine::save(const Fd& file) {
-    save(into_file(file));
-}
-
-bool Machine::save_if_idle(const Fd& file) {
+bool Machine::save_if_idle(const Sink& keep) {
     const VcpuThreads::Pause pause(threads_);
     if (!threads_.stop_reason() && !std::ranges::all_of(vm_.vcpus(), is_halted)) return false;
-    within("save the machine", [&] { save_paused(into_file(file)); });
+    within("save the machine", [&] { save_paused(keep); });
     return true;
 }
 

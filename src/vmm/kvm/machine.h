@@ -1,4 +1,4 @@
-// A machine on KVM, booted cold or restored from a file.
+// A machine on KVM, booted cold or restored.
 //
 // It works only in the process that constructed it, since KVM ties a VM to one address space. That
 // process may fork before start(); the child gets the descriptors, but none of the machine's memory.
@@ -14,13 +14,20 @@
 #include "virtio/balloon_device.h"
 #include "vmm/console_tail.h"
 #include "vmm/kvm/arch.h"
+#include "vmm/kvm/extents.h"
 #include "vmm/kvm/mmio_bus.h"
-#include "vmm/kvm/saved_file.h"
 #include "vmm/kvm/vcpu_threads.h"
 #include "vmm/kvm/vm.h"
 #include "vmm/machine.h"
 
 namespace runcell::vmm::kvm {
+
+// Checkpoints hold the state, so its encoding is a stored format.
+struct SavedMachine {
+    Mapping memory;
+    MemoryOrigin origin;
+    std::string state;
+};
 
 class Machine final : public vmm::Machine {
 public:
@@ -30,7 +37,6 @@ public:
     // and its devices among the config's; the kernel and the initrd are not read. The guest's clocks go on
     // from where they stood, and so does its random number generator: its init must renew both.
     Machine(const MachineConfig& config, EventLoop& loop, SavedMachine saved);
-    Machine(const MachineConfig& config, EventLoop& loop, const Fd& saved_file);
 
     ~Machine() override;
 
@@ -42,11 +48,8 @@ public:
         std::function<void(std::span<const std::byte> memory, const Extents& data, std::string state)>;
     void save(const Sink& keep);
 
-    // Replaces the contents of a file that is open for writing.
-    void save(const Fd& file);
-
     // The same, but only if every vCPU is halted. If not, let the loop run for a moment and ask again.
-    [[nodiscard]] bool save_if_idle(const Fd& file);
+    [[nodiscard]] bool save_if_idle(const Sink& keep);
 
     // KVM sleeps for about 10 ms in whichever process drops the last reference to a VM. These descriptors
     // are references, and so are our mappings of the vCPUs: whoever takes over that wait must keep its

@@ -7,7 +7,6 @@
 #include "base/archive.h"
 #include "vmm/kvm/arch.h"
 #include "vmm/kvm/control.h"
-#include "vmm/kvm/saved_file.h"
 
 namespace runcell::vmm::kvm {
 namespace {
@@ -75,7 +74,7 @@ std::string host_identity() {
     const std::string facts =
         arch::describe_processor(kvm) + arch::describe_mitigations(kvm) + host.release + host.version;
     const XXH128_hash_t hash = XXH3_128bits(facts.data(), facts.size());
-    return format("kvm{}-{:016x}{:016x}", saved_format_version, hash.high64, hash.low64);
+    return format("{:016x}{:016x}", hash.high64, hash.low64);
 }
 
 }  // namespace runcell::vmm::kvm

@@ -5,6 +5,7 @@
 #include <thread>
 
 #include "base/file.h"
+#include "snapshot/template_image.h"
 #include "test/support/scratch.h"
 #include "test/vmm/kvm/fixtures.h"
 #include "vmm/kvm/support.h"
@@ -67,6 +68,9 @@ struct KvmMachine : testing::Test {
         run_until([&] { return !stops.empty(); });
     }
 
+    SavedMachine saved() const { return snapshot::load_template(file, config.memory_bytes); }
+
+    const Machine::Sink into_file = [this](auto... parts) { snapshot::write_template(file, parts...); };
     test::Scratch scratch;
     Fd file = open_file(scratch / "saved", O_RDWR | O_CREAT, 0600);
     EventLoop loop;
@@ -88,7 +92,7 @@ TEST_F(KvmMachine, ATripleFaultStopsItAndLeavesTheConsole) {
     EXPECT_EQ(machine.console_tail(), "abc");
     EXPECT_EQ(machine.exits(), 4);
     EXPECT_EQ(machine.descriptors().size(), 3);
-    EXPECT_THAT([&] { machine.save(file); }, FailsWith("it has stopped"));
+    EXPECT_THAT([&] { machine.save(into_file); }, FailsWith("it has stopped"));
 }
 
 TEST_F(KvmMachine, NoInstructionRunsOnAThreadThatCannotBeConfined) {
@@ -122,7 +126,7 @@ TEST_F(KvmMachine, ItCanBeSavedAndDestroyedWhileAVcpuWaitsForTheLoop) {
         machine.start();
         while (lenient.history.size() < 6) {
             std::this_thread::sleep_for(1ms);  // The loop never runs.
-            machine.save(file);
+            machine.save(into_file);
         }
     }
     EXPECT_THAT(lenient.history, testing::MatchesRegex("(\\+-)+"));
@@ -134,12 +138,12 @@ TEST_F(KvmMachine, ClonesGoOnFromWhereItWasSaved) {
         Machine machine(config, loop);
         machine.start();
         run_until([&] { return machine.console_tail() == "a"; });
-        EXPECT_FALSE(machine.save_if_idle(file));
-        machine.save(file);
+        EXPECT_FALSE(machine.save_if_idle(into_file));
+        machine.save(into_file);
     }
     device.setting = 1;
     for (int count = 0; count < 2; ++count) {
-        Machine clone(config, loop, file);
+        Machine clone(config, loop, saved());
         run_to_stop(clone);
         EXPECT_EQ(clone.console_tail(), "bc");
     }
@@ -154,26 +158,26 @@ TEST_F(KvmMachine, ItGetsBackItsOwnDevicesFromAReleaseThatHasMore) {
         Machine machine(config, loop);
         machine.start();
         run_until([&] { return machine.console_tail() == "a"; });
-        machine.save(file);
+        machine.save(into_file);
     }
     device.setting = 1;
     config.devices = {&newer, &device};
     {
-        Machine clone(config, loop, file);
+        Machine clone(config, loop, saved());
         run_to_stop(clone);
         EXPECT_EQ(clone.console_tail(), "bc");
     }
     config.devices = {&newer};
-    EXPECT_THAT([&] { const Machine clone(config, loop, file); }, FailsWith("which this release lacks"));
+    EXPECT_THAT([&] { const Machine clone(config, loop, saved()); }, FailsWith("which this release lacks"));
 }
 
 TEST_F(KvmMachine, AnIdleOneIsSavedAndFitsOnlyTheSameConfiguration) {
     use_guest(halt);
     Machine machine(config, loop);
     machine.start();
-    run_until([&] { return machine.save_if_idle(file); });
+    run_until([&] { return machine.save_if_idle(into_file); });
 
-    const auto restore = [&] { const Machine clone(config, loop, file); };
+    const auto restore = [&] { const Machine clone(config, loop, saved()); };
     restore();
     config.cpus = 2;
     EXPECT_THAT(restore, FailsWith("restore a machine: it has 1 vCPUs, not 2"));

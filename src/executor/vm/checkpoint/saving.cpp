@@ -27,7 +27,7 @@ void receive_machine(Channel monitor, const Checkpointing& plan, snapshot::Image
                                       [&] { return snapshot::pack_stage(image, open_folder(store)); }));
     }
     phases::end("files");
-    image.add_memory(state->data, [&](std::span<std::byte> room) {
+    image.add_memory(state->data, [&](std::uint64_t, std::span<std::byte> room) {
         while (!room.empty()) {
             const std::size_t count =
                 read_some(monitor.socket().get(), {reinterpret_cast<char*>(room.data()), room.size()});

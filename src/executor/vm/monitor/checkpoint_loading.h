@@ -3,7 +3,7 @@
 
 #include "executor/vm/checkpoint/restoring.h"
 #include "snapshot/pager.h"
-#include "vmm/kvm/saved_file.h"
+#include "vmm/kvm/machine.h"
 
 namespace runcell::executor::vm {
 

@@ -22,7 +22,7 @@
 #include "protocol/guest.h"
 #include "protocol/monitor.h"
 #include "sandbox/confinement.h"
-#include "vmm/kvm/machine.h"
+#include "snapshot/template_image.h"
 #include "vmm/qemu/machine.h"
 
 namespace runcell::executor::vm {
@@ -106,7 +106,9 @@ private:
     std::unique_ptr<vmm::kvm::Machine> make_kvm_machine(const MonitorPlan& plan,
                                                         const vmm::MachineConfig& config) {
         using vmm::kvm::Machine;
-        if (plan.saved_machine) return std::make_unique<Machine>(config, loop_, plan.saved_machine);
+        if (plan.saved_machine)
+            return std::make_unique<Machine>(
+                config, loop_, snapshot::load_template(plan.saved_machine, config.memory_bytes));
         if (!origin_) return std::make_unique<Machine>(config, loop_);
         vmm::kvm::SavedMachine saved = load_machine(*origin_, fault_, pager_);
         // The folder would lead out of the jail. This process never returns to their owner.

@@ -12,7 +12,7 @@
 #include "executor/vm/control/guest_link.h"
 #include "executor/vm/monitor/devices.h"
 #include "sandbox/confinement.h"
-#include "vmm/kvm/machine.h"
+#include "snapshot/template_image.h"
 
 namespace runcell::executor::vm {
 namespace {
@@ -34,7 +34,9 @@ std::string boot_and_save(const VmSettings& settings, const VmSize& size, const 
     const auto deadline = steady_clock::now() + settings.guest_timeout;
     while (fault.empty()) {
         const bool quiet = !loop.run_once(quiet_time);
-        if (quiet && devices.vsock.guest_ready() && machine.save_if_idle(file)) return {};
+        if (quiet && devices.vsock.guest_ready() &&
+            machine.save_if_idle(std::bind_front(snapshot::write_template, std::cref(file))))
+            return {};
         if (steady_clock::now() > deadline) {
             fault = format("the guest did not start: no answer within {} s", settings.guest_timeout.count());
         }

@@ -13,7 +13,7 @@
 #include "base/phases.h"
 #include "executor/vm/control/guest_link.h"
 #include "executor/vm/templates/builder.h"
-#include "vmm/kvm/saved_file.h"
+#include "snapshot/template_image.h"
 #include "vmm/kvm/support.h"
 
 namespace runcell::executor::vm {
@@ -63,7 +63,7 @@ Fd TemplateCache::open_if_sound() const try {
     if (status.st_uid != ::geteuid() || status.st_mode != (S_IFREG | 0400)) fail("it is not private");
     if (status.st_mtim.tv_sec != seal.tv_sec || status.st_mtim.tv_nsec != seal.tv_nsec)
         fail("it has been written to");
-    vmm::kvm::check_saved_file(file, size_.memory_mib * mebibyte);
+    snapshot::read_template_index(file, size_.memory_mib * mebibyte);
     return file;
 } catch (const std::exception& error) {
     log::info(format("the template {} is unfit: {}", name_, error.what()));

@@ -8,8 +8,8 @@
 #include <vector>
 
 #include "base/file.h"
+#include "base/positioned_io.h"
 #include "vmm/kvm/mapping.h"
-#include "vmm/kvm/positioned_io.h"
 #include "vmm/kvm/x86/layout.h"
 
 namespace runcell::vmm::kvm::x86 {

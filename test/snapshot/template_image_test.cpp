@@ -1,38 +1,40 @@
-#include "vmm/kvm/saved_file.h"
-
-#include <xxhash.h>
+#include "snapshot/template_image.h"
 
 #include <algorithm>
 
 #include "base/archive.h"
 #include "base/file.h"
+#include "base/positioned_io.h"
+#include "snapshot/image_writer.h"
 #include "test/support/scratch.h"
-#include "vmm/kvm/positioned_io.h"
 
-namespace runcell::vmm::kvm {
+namespace runcell::snapshot {
 namespace {
 
 using test::FailsWith;
+using vmm::kvm::find_data;
+using vmm::kvm::Mapping;
+using vmm::kvm::page_size;
 
 constexpr std::size_t memory_size = 8 << 20;
-constexpr std::size_t contents_offset = page_size + memory_size;
 
-struct SavedFile : testing::Test {
-    SavedFile() {
+struct TemplateImage : testing::Test {
+    TemplateImage() {
         // More runs of data than there may be extents, with the first and the last byte among them.
         for (std::size_t run = 0; run < 40; ++run) memory.bytes()[run * run * page_size] = std::byte{7};
         memory.bytes().back() = std::byte{9};
-        write_saved_file(file, memory.bytes(), find_data(memory.bytes(), {}), "state");
+        write_template(file, memory.bytes(), find_data(memory.bytes(), {}), "state");
     }
 
-    std::string load(std::size_t size = memory_size) const { return load_saved_file(file, size).state; }
+    std::string load(std::size_t size = memory_size) const { return load_template(file, size).state; }
 
     // With a checksum to match.
-    void forge_extents(const std::vector<std::array<std::uint64_t, 2>>& extents) const {
-        const std::string contents = encode(extents) + encode(std::string("forged"));
-        write_at(file, contents_offset, std::span(contents));
-        const std::uint64_t fields[] = {contents.size(), XXH3_64bits(contents.data(), contents.size())};
-        write_at(file, 24, std::span(fields));
+    void forge_extents(const Extents& extents) const {
+        ImageWriter writer(duplicate(file.get()));
+        writer.index = {.memory_mib = memory_size / mebibyte, .machine = "forged"};
+        writer.add_memory({{0, page_size}}, [](std::uint64_t, std::span<std::byte>) {});
+        writer.index.extents = extents;
+        writer.finish();
     }
 
     test::Scratch scratch;
@@ -40,36 +42,36 @@ struct SavedFile : testing::Test {
     Mapping memory{memory_size, "memory"};
 };
 
-TEST_F(SavedFile, EachCloneGetsTheMemoryAndKeepsItsWritesToItself) {
+TEST_F(TemplateImage, EachCloneGetsTheMemoryAndKeepsItsWritesToItself) {
     for (int count = 0; count < 2; ++count) {
-        const auto [clone, origin, state] = load_saved_file(file, memory_size);
+        const auto [clone, origin, state] = load_template(file, memory_size);
         EXPECT_EQ(state, "state");
         EXPECT_TRUE(std::ranges::equal(clone.bytes(), memory.bytes()));
         std::ranges::fill(clone.bytes(), std::byte{1});
     }
 }
 
-TEST_F(SavedFile, ZerosTakeNoSpace) {
+TEST_F(TemplateImage, ZerosTakeNoSpace) {
     std::ranges::fill(memory.bytes().first(memory_size - 1), std::byte{0});
-    write_saved_file(file, memory.bytes(), find_data(memory.bytes(), {}), "state");
+    write_template(file, memory.bytes(), find_data(memory.bytes(), {}), "state");
     EXPECT_LT(status_of(file).st_blocks * 512, memory_size / 16);
 
-    const auto [clone, origin, state] = load_saved_file(file, memory_size);
+    const auto [clone, origin, state] = load_template(file, memory_size);
     EXPECT_TRUE(std::ranges::equal(clone.bytes(), memory.bytes()));
 }
 
-TEST_F(SavedFile, ACloneCanBeSavedWithPagesThatItNeverTouched) {
+TEST_F(TemplateImage, ACloneCanBeSavedWithPagesThatItNeverTouched) {
     check(::fsync(file.get()), "sync");
     ::posix_fadvise(file.get(), 0, 0, POSIX_FADV_DONTNEED);
-    const auto [clone, origin, state] = load_saved_file(file, memory_size);
+    const auto [clone, origin, state] = load_template(file, memory_size);
     const Fd second = open_file(scratch / "second", O_RDWR | O_CREAT, 0600);
-    write_saved_file(second, clone.bytes(), find_data(clone.bytes(), origin), "");
+    write_template(second, clone.bytes(), find_data(clone.bytes(), origin), "");
 
-    const Mapping grandchild = load_saved_file(second, memory_size).memory;
+    const Mapping grandchild = load_template(second, memory_size).memory;
     EXPECT_TRUE(std::ranges::equal(grandchild.bytes(), memory.bytes()));
 }
 
-TEST_F(SavedFile, DamageToAnyByteOfTheHeaderOrTheStateIsFound) {
+TEST_F(TemplateImage, DamageToAnyByteOfTheHeaderOrTheStateIsFound) {
     const auto expect_refusal_when_flipped = [&](std::size_t offset) {
         const auto original = read_at<char>(file, offset);
         const auto flipped = static_cast<char>(original ^ 1);
@@ -79,26 +81,27 @@ TEST_F(SavedFile, DamageToAnyByteOfTheHeaderOrTheStateIsFound) {
     };
     const auto size = static_cast<std::size_t>(status_of(file).st_size);
     for (std::size_t offset = 0; offset < 40; ++offset) expect_refusal_when_flipped(offset);
-    for (std::size_t offset = contents_offset; offset < size; ++offset) expect_refusal_when_flipped(offset);
+    for (std::size_t offset = read_at<ImageHeader>(file, 0).index_offset; offset < size; ++offset)
+        expect_refusal_when_flipped(offset);
     EXPECT_EQ(load(), "state");
 }
 
-TEST_F(SavedFile, ATruncatedFileIsRefused) {
+TEST_F(TemplateImage, ATruncatedFileIsRefused) {
     for (const off_t size : {status_of(file).st_size - 1, off_t{page_size}, off_t{0}}) {
         check(::ftruncate(file.get(), size), "truncate");
         EXPECT_THAT([&] { load(); }, FailsWith("cut short"));
     }
 }
 
-TEST_F(SavedFile, AnotherSizeOrVersionIsRefused) {
+TEST_F(TemplateImage, AnotherSizeOrVersionIsRefused) {
     EXPECT_THAT([&] { load(2 * memory_size); }, FailsWith("8388608 bytes of memory, not 16777216"));
     const std::uint64_t version = 999;
     write_at(file, 8, std::span(&version, 1));
     EXPECT_THAT([&] { load(); }, FailsWith("has format 999"));
 }
 
-TEST_F(SavedFile, ForgedExtentsCannotMapOutsideMemory) {
-    forge_extents({{0, memory_size}});
+TEST_F(TemplateImage, ForgedExtentsCannotMapOutsideMemory) {
+    forge_extents({{0, page_size}});
     EXPECT_EQ(load(), "forged");
     forge_extents({{page_size, memory_size}});
     EXPECT_THAT([&] { load(); }, FailsWith("outside the machine's memory"));
@@ -106,9 +109,9 @@ TEST_F(SavedFile, ForgedExtentsCannotMapOutsideMemory) {
     EXPECT_THAT([&] { load(); }, FailsWith("outside the machine's memory"));
     forge_extents({{1, page_size}});
     EXPECT_THAT([&] { load(); }, FailsWith("whole pages"));
-    forge_extents(std::vector(17, std::array<std::uint64_t, 2>{0, page_size}));
+    forge_extents(Extents(ImageIndex::extent_limit + 1, {0, page_size}));
     EXPECT_THAT([&] { load(); }, FailsWith("too many extents"));
 }
 
 }  // namespace
-}  // namespace runcell::vmm::kvm
+}  // namespace runcell::snapshot

@@ -8,10 +8,10 @@
 #include "base/error.h"
 #include "base/fd.h"
 
-namespace runcell::vmm::kvm {
+namespace runcell {
 
-template <class T, std::size_t Extent>
-void read_at(const Fd& file, std::uint64_t offset, std::span<T, Extent> target) {
+template <class T, std::size_t Count>
+void read_at(const Fd& file, std::uint64_t offset, std::span<T, Count> target) {
     for (std::span<std::byte> rest = std::as_writable_bytes(target); !rest.empty();) {
         const auto read = [&] { return ::pread(file.get(), rest.data(), rest.size(), offset); };
         const ssize_t count = check(uninterrupted(read), "read");
@@ -28,8 +28,8 @@ T read_at(const Fd& file, std::uint64_t offset) {
     return value;
 }
 
-template <class T, std::size_t Extent>
-void write_at(const Fd& file, std::uint64_t offset, std::span<T, Extent> source) {
+template <class T, std::size_t Count>
+void write_at(const Fd& file, std::uint64_t offset, std::span<T, Count> source) {
     for (std::span<const std::byte> rest = std::as_bytes(source); !rest.empty();) {
         const auto write = [&] { return ::pwrite(file.get(), rest.data(), rest.size(), offset); };
         const ssize_t count = check(uninterrupted(write), "write");
@@ -38,4 +38,4 @@ void write_at(const Fd& file, std::uint64_t offset, std::span<T, Extent> source)
     }
 }
 
-}  // namespace runcell::vmm::kvm
+}  // namespace runcell
