@@ -323,6 +323,7 @@ our_processes() { pgrep --list-name --full -- "--root $STATE" | cut -d' ' -f2 | 
 
 @test "a VM outlasts a time in which its processes have no descriptor left" {
     only_in_vm
+    needs_root
     workload 'exec netcheck serve tcp:127.0.0.1:8080'
     create_with_namespace
     runcell start "$ID"

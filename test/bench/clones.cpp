@@ -28,7 +28,7 @@ void run_in_turn(const std::vector<Command>& commands, const std::string& input 
     Subject subject{.input = input, .recover = [] { kvm().remove(clone); }};
     for (const Command& command : commands) subject.steps.push_back({{command}});
     for (int attempt = 1;; ++attempt) {
-        const Json sample = run_trial(subject, 10s);
+        const Json sample = take_sample(subject, 10s);
         if (sample.find("failure") == nullptr) return;
         if (attempt == 3) fail("{}", sample.find("failure")->text());
     }
@@ -100,7 +100,7 @@ std::vector<Subject> restore_group() {
 Json run_negative_control_of_clones() {
     const std::string bundle = checkpoint_of_idle_guest("damaged", 128);
     const auto passes = [&](const char* mode) {
-        return run_trial(restoring(mode, bundle, mode), 1s).find("failure") == nullptr;
+        return take_sample(restoring(mode, bundle, mode), 1s).find("failure") == nullptr;
     };
     for (const char* mode : modes) {
         if (std::ranges::none_of(std::array{mode, mode}, passes))  // Twice, in case of a hang.

@@ -62,7 +62,7 @@ private:
         const bool tight = clock_ == "counted" && known != limits_.end();
         const std::int64_t faults = page_faults();
         const auto began = std::chrono::steady_clock::now();
-        Json sample = run_trial(subject, tight ? known->second : 5min);
+        Json sample = take_sample(subject, tight ? known->second : 5min);
         const auto limit =
             500ms + 3 * std::chrono::ceil<milliseconds>(std::chrono::steady_clock::now() - began);
         if (sample.find("failure") != nullptr) return sample;

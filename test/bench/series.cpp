@@ -35,7 +35,7 @@ struct Attempts {
     Json time(const Subject& subject) {
         for (;;) {
             const auto before = busy_time();
-            Json sample = run_trial(subject, limit);
+            Json sample = take_sample(subject, limit);
             const Json* failure = sample.find("failure");
             if (failure == nullptr) return sample["ms"]["exit"];
             if (++failures > 5) fail("{}", failure->text());
@@ -129,7 +129,7 @@ Json run_negative_control() {
     const timespec times[] = {before.st_atim, before.st_mtim};
     check(::futimens(file.get(), times), "hide the damage to", path);
 
-    const bool failed = run_trial(probe, 1s).find("failure") != nullptr;
+    const bool failed = take_sample(probe, 1s).find("failure") != nullptr;
     return Json::object(
         {{"subject", "negative control"}, {"counts", Json::object({{"probeFailed", failed ? 1 : 0}})}});
 }
@@ -139,7 +139,9 @@ Json run_negative_control() {
 std::vector<std::function<Json()>> series_of(const std::string& group) {
     if (group == "control") return {run_negative_control, run_negative_control_of_clones};
     std::vector<std::function<Json()>> series;
-    for (const Runtime& runtime : {runcell_with({"--accel", "kvm"}), peer("runc")}) {
+    std::vector runtimes{runcell_with({"--accel", "kvm"}), peer("runc")};
+    if (exists("baseline")) runtimes.push_back(baseline_with({"--accel", "kvm"}));
+    for (const Runtime& runtime : runtimes) {
         if (group == "idle") series.emplace_back([=] { return idle(runtime); });
         if (group == "density") series.emplace_back([=] { return back_to_back(runtime); });
     }

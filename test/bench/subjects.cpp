@@ -69,7 +69,7 @@ Subject qemu_with_virtiofsd(const std::string& name, const std::string& root, in
 
 // `try` beside a plain run of the same program: busybox's, and the host's own. test/bench/batch has made the
 // project, beside which the records go: on a disk, except in the lab.
-std::vector<Subject> trials(const Command& flags) {
+std::vector<Subject> tries(const Command& flags) {
     const Runtime runtime = runcell_with(flags);
     const std::string project = real_path("project");
     const auto trying = [&](const std::string& name, const Command& words) {
@@ -170,12 +170,35 @@ Subject qemu_with_tap() {
     return subject;
 }
 
+void join_network(Json& config) {
+    config["linux"]["namespaces"] = Json::parse(R"([{"type": "pid"}, {"type": "ipc"}, {"type": "uts"},
+        {"type": "mount"}, {"type": "network", "path": "/run/netns/ours"}])");
+}
+
+std::vector<Subject> baseline_group() {
+    const std::string plain = make_bundle("true", {"/bin/true"});
+    const std::string sleeper = make_bundle("sleep", {"/bin/sleep", "1000000"});
+    const std::string networked = make_bundle("networked", {"/bin/true"}, [](Json& config) {
+        join_network(config);
+        config["linux"]["resources"]["memory"]["limit"] = 256 << 20;
+    });
+    std::vector<Subject> subjects;
+    for (const auto build : {runcell_with, baseline_with}) {
+        const Runtime kvm = build({"--accel", "kvm"});
+        const Runtime recording = build({"--accel", "kvm", "--records", absolute_path("records")});
+        subjects.insert(subjects.end(),
+                        {running(kvm, kvm.name, plain), lifecycle(kvm, plain, true), executing(kvm, sleeper),
+                         running(recording, kvm.name + " networked", networked),
+                         running(build({"--executor", "host"}), kvm.name + " host", plain)});
+    }
+    return subjects;
+}
+
 // test/bench/batch has made the namespaces, the taps and the server.
 std::vector<Subject> network_group() {
     const std::string bundle = make_bundle("network", {"/netspeed", "call", "192.0.2.1"}, [](Json& config) {
         config["root"]["path"] = absolute_path("network");
-        config["linux"]["namespaces"] = Json::parse(R"([{"type": "pid"}, {"type": "ipc"}, {"type": "uts"},
-            {"type": "mount"}, {"type": "network", "path": "/run/netns/ours"}])");
+        join_network(config);
         with_memory(256)(config);
     });
     std::vector<Subject> subjects = {running(runcell_with({"--accel", "kvm"}), "runcell network", bundle),
@@ -233,7 +256,7 @@ Command Runtime::operator()(const Command& words) const {
 }
 
 void Runtime::remove(const std::string& container) const {
-    run_trial({.steps = {{{(*this)({"delete", "--force", container})}}}}, std::chrono::seconds(30));
+    take_sample({.steps = {{{(*this)({"delete", "--force", container})}}}}, std::chrono::seconds(30));
 }
 
 Runtime runcell_with(const Command& flags) {
@@ -241,6 +264,13 @@ Runtime runcell_with(const Command& flags) {
                        {absolute_path("runcell"), "--root", absolute_path("state-runcell"), "--cache",
                         absolute_path("cache"), "--log", absolute_path(log_file), "--log-format", "json"}};
     return {base.name, base(flags)};
+}
+
+Runtime baseline_with(const Command& flags) {
+    Command command = runcell_with(flags).command;
+    command.at(0) = absolute_path("baseline/runcell");
+    command.at(2) = absolute_path("state-baseline");
+    return {"baseline", command};
 }
 
 Runtime peer(const std::string& name) {
@@ -285,6 +315,7 @@ Subject printing(const Runtime& runtime, const std::string& name, const std::str
 std::vector<Subject> subjects_of(const std::string& group) {
     static constexpr Named<std::vector<Subject> (*)()> groups[] = {{"start", start_group},
                                                                    {"boot", boot_group},
+                                                                   {"baseline", baseline_group},
                                                                    {"load", load_group},
                                                                    {"host", host_group},
                                                                    {"software", software_group},
@@ -294,10 +325,10 @@ std::vector<Subject> subjects_of(const std::string& group) {
                                                                    {"restore", restore_group},
                                                                    {"try",
                                                                     [] {
-                                                                        return trials({"--accel", "kvm"});
+                                                                        return tries({"--accel", "kvm"});
                                                                     }},
                                                                    {"try-host", [] {
-                                                                        return trials({"--executor", "host"});
+                                                                        return tries({"--executor", "host"});
                                                                     }}};
     return Field(Json(group)).one_of(groups, "group")();
 }

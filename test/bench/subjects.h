@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "test/bench/trial.h"
+#include "test/bench/sample.h"
 
 namespace runcell::bench {
 
@@ -18,6 +18,7 @@ struct Runtime {
 };
 
 Runtime runcell_with(const Command& flags);
+Runtime baseline_with(const Command& flags);  // Another build of runcell, if the stage has one.
 Runtime peer(const std::string& name);
 
 // runc's default config with this command, on the shared busybox root. Returns the bundle's path.

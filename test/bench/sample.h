@@ -38,7 +38,7 @@ struct Subject {
 };
 
 // {"subject", "ms": {METRIC: N}, "phases", "counts"}, or {"subject", "failure"}.
-Json run_trial(const Subject& subject, std::chrono::milliseconds limit);
+Json take_sample(const Subject& subject, std::chrono::milliseconds limit);
 
 Json milliseconds_of(std::chrono::nanoseconds time);
 

@@ -1,4 +1,4 @@
-#include "test/bench/trial.h"
+#include "test/bench/sample.h"
 
 #include <spawn.h>
 #include <unistd.h>
@@ -33,13 +33,13 @@ Process launch(const Command& command, const std::string& folder, const Fd& inpu
     return Process::open(pid).value();
 }
 
-class Trial {
+class Timing {
 public:
-    Trial(const Subject& subject, milliseconds limit) : subject_(subject), deadline_(launched_ + limit) {}
-    Trial(const Trial&) = delete;
-    Trial& operator=(const Trial&) = delete;
+    Timing(const Subject& subject, milliseconds limit) : subject_(subject), deadline_(launched_ + limit) {}
+    Timing(const Timing&) = delete;
+    Timing& operator=(const Timing&) = delete;
 
-    ~Trial() {
+    ~Timing() {
         for (const Process& process : running_) process.signal(SIGKILL);
     }
 
@@ -123,11 +123,11 @@ void add_from_log(Json& sample, const std::string& log) {
 
 }  // namespace
 
-Json run_trial(const Subject& subject, milliseconds limit) {
+Json take_sample(const Subject& subject, milliseconds limit) {
     Json sample = Json::object({{"subject", subject.name}});
     try {
         if (!subject.log.empty()) open_file(subject.log, O_WRONLY | O_CREAT | O_TRUNC, 0600);
-        sample["ms"] = Trial(subject, limit).run();
+        sample["ms"] = Timing(subject, limit).run();
         if (!subject.log.empty()) add_from_log(sample, subject.log);
     } catch (const std::exception& error) {
         subject.recover();
@@ -141,7 +141,7 @@ Json milliseconds_of(nanoseconds time) {
 }
 
 void run_or_throw(const Command& command) {
-    within(join(command, " "), [&] { return Trial({.steps = {{{command}}}}, 10min).run(); });
+    within(join(command, " "), [&] { return Timing({.steps = {{{command}}}}, 10min).run(); });
 }
 
 }  // namespace runcell::bench
