@@ -17,19 +17,20 @@ constexpr std::size_t most_cached = 4096;
 }  // namespace
 
 const Descriptor& DescriptorBudget::Slot::use() {
-    if (filled()) budget_.cached_.splice(budget_.cached_.begin(), budget_.cached_, place_);
+    if (filled()) budget_->cached_.splice(budget_->cached_.begin(), budget_->cached_, place_);
     return descriptor_;
 }
 
-void DescriptorBudget::Slot::fill(Descriptor descriptor) {
+void DescriptorBudget::Slot::fill(DescriptorBudget& budget, Descriptor descriptor) {
     clear();
-    if (budget_.cached_.size() == most_cached) budget_.cached_.back()->clear();
-    place_ = budget_.cached_.insert(budget_.cached_.begin(), this);
+    budget_ = &budget;
+    if (budget_->cached_.size() == most_cached) budget_->cached_.back()->clear();
+    place_ = budget_->cached_.insert(budget_->cached_.begin(), this);
     descriptor_ = std::move(descriptor);
 }
 
 void DescriptorBudget::Slot::clear() {
-    if (filled()) budget_.cached_.erase(place_);
+    if (filled()) budget_->cached_.erase(place_);
     descriptor_.reset();
 }
 

@@ -21,18 +21,18 @@ public:
     // A place in the cache, which may be emptied whenever another descriptor is opened.
     class Slot {
     public:
-        explicit Slot(DescriptorBudget& budget) : budget_(budget) {}
+        Slot() = default;
         Slot(const Slot&) = delete;
         Slot& operator=(const Slot&) = delete;
         ~Slot() { clear(); }
 
         bool filled() const { return descriptor_ != nullptr; }
         const Descriptor& use();
-        void fill(Descriptor descriptor);
+        void fill(DescriptorBudget& budget, Descriptor descriptor);
         void clear();
 
     private:
-        DescriptorBudget& budget_;
+        DescriptorBudget* budget_ = nullptr;
         Descriptor descriptor_;
         std::list<Slot*>::iterator place_;
     };

@@ -2,7 +2,6 @@
 
 #include <fcntl.h>
 #include <linux/magic.h>
-#include <sys/statvfs.h>
 
 #include "base/error.h"
 
@@ -30,15 +29,13 @@ std::int64_t in_nanoseconds(const statx_timestamp& time) {
     return static_cast<std::int64_t>(static_cast<std::uint64_t>(time.tv_sec) * 1'000'000'000 + time.tv_nsec);
 }
 
-long restrictions_of(const Fd& mount) {
+struct statfs usage_of(const Fd& file) {
     struct statfs usage {};
-    check(::fstatfs(mount.get(), &usage), "read a mount's flags");
-    return usage.f_flags & (ST_NOSUID | ST_NODEV | ST_NOEXEC);
+    check(::fstatfs(file.get(), &usage), "examine a file system");
+    return usage;
 }
 
-Backing backing_of(const Fd& file) {
-    struct statfs usage {};
-    check(::fstatfs(file.get(), &usage), "identify a file system");
+Backing backing_of(const struct statfs& usage) {
     switch (static_cast<std::uint32_t>(usage.f_type)) {
     case BTRFS_SUPER_MAGIC:
     case EXT4_SUPER_MAGIC:

@@ -17,7 +17,10 @@ enum class Backing {
     sealed,  // A window on the host's kernel, such as proc. It shows as empty and is never entered.
 };
 
-Backing backing_of(const Fd& file);
-long restrictions_of(const Fd& mount);  // As Attributes has them.
+struct statfs usage_of(const Fd& file);
+Backing backing_of(const struct statfs& usage);
+inline Backing backing_of(const Fd& file) {
+    return backing_of(usage_of(file));
+}
 
 }  // namespace runcell::fs

@@ -4,7 +4,7 @@
 #include <unistd.h>
 
 #include "base/file.h"
-#include "fs/passthrough/node_table.h"
+#include "fs/status.h"
 #include "test/support/scratch.h"
 
 namespace runcell::fs {

@@ -109,7 +109,7 @@ Attributes Passthrough::change(NodeId id, const Changes& changes) {
     }
 
     const struct statx status = examine(*file);
-    nodes_.refresh(node, status);
+    node.refresh(status);
     return describe(node, status);
 }
 

@@ -143,7 +143,7 @@ void Passthrough::close(Handle handle) {
     Node& node = *open.node;
     if (const auto locks = locks_.find(node.id); locks != locks_.end()) locks->second.release(handle);
     node.open_files.erase(std::find(node.open_files.begin(), node.open_files.end(), open.file));
-    if (node.open_files.empty()) locks_.erase(node.id);
+    if (!node.is_open()) locks_.erase(node.id);
     handles_.erase(handle);
     nodes_.drop_if_unused(node);
 }
@@ -214,7 +214,11 @@ void Passthrough::sync_mount(NodeId id) {
         check(call(file.fd()), "sync");
     };
     // To the guest, a file that is mounted by itself is part of the mount around it.
-    const std::vector<NodeId> files = nodes_.files_mounted_in(*root.mount);
+    std::vector<NodeId> files;
+    for (const auto& [file, node] : nodes_.all()) {
+        if (node.type != S_IFREG || node.sealed() || node.references == 0) continue;
+        if (node.is_mount_root() && node.parent->mount == root.mount) files.push_back(file);
+    }
     sync_with(id, ::syncfs);
     for (const NodeId file : files) sync_with(file, ::fsync);
 }

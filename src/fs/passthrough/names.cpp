@@ -112,9 +112,9 @@ Entry Passthrough::link(NodeId id, NodeId folder, const Name& name) {
 // The guest may still be using what is about to lose its name, so it is opened while it can be.
 Passthrough::Unlinking Passthrough::prepare_to_unlink(Node& folder, const Fd& parent, const Name& name) {
     const std::optional<struct statx> status = examine(parent, name);
-    Node* node = status ? nodes_.find(folder, name, *status) : nullptr;
+    Node* node = status ? nodes_.recognize(folder, name, *status) : nullptr;
     if (!status || node == nullptr || node->is_mount_root()) return {};
-    nodes_.move(node->id, folder, name);
+    nodes_.seen_at(*node, folder, name);
     try {
         nodes_.descriptor(*node);
     } catch (const SystemError&) {
@@ -141,7 +141,7 @@ void Passthrough::rename(NodeId from, const Name& old_name, NodeId to, const Nam
     if (source.mount != target.mount) refuse(EXDEV);
 
     const std::optional<struct statx> status = examine(*old_parent, old_name);
-    const Node* known = status ? nodes_.find(source, old_name, *status) : nullptr;
+    const Node* known = status ? nodes_.recognize(source, old_name, *status) : nullptr;
     const NodeId moved = known != nullptr ? known->id : NodeId::none;
     const Unlinking replaced = prepare_to_unlink(target, *new_parent, new_name);
     check(::renameat2(old_parent->get(), old_name.c_str(), new_parent->get(), new_name.c_str(), flags),
@@ -149,12 +149,12 @@ void Passthrough::rename(NodeId from, const Name& old_name, NodeId to, const Nam
 
     if (replaced.node != nullptr && replaced.node->id != moved) {
         if ((flags & RENAME_EXCHANGE) != 0) {
-            nodes_.move(replaced.node->id, source, old_name);
+            nodes_.seen_at(*replaced.node, source, old_name);
         } else if (replaced.is_last_link) {
             nodes_.disown(*replaced.node);
         }
     }
-    nodes_.move(moved, target, new_name);
+    if (Node* node = nodes_.find(moved)) nodes_.seen_at(*node, target, new_name);
 }
 
 }  // namespace runcell::fs

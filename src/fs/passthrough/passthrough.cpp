@@ -78,13 +78,13 @@ void Passthrough::drop_nodes(const Export& tree) {
         if (file.node->identity.tree == &tree) open.push_back(handle);
     }
     for (const Handle handle : open) close(handle);
-    nodes_.drop_export(tree);
+    nodes_.drop_all([&](const Node& node) { return node.identity.tree == &tree; });
 }
 
 void Passthrough::reset() {
     const Lock lock(mutex_);
     while (!handles_.empty()) close(handles_.begin()->first);
-    for (const auto& [name, tree] : exports_) nodes_.drop_export(*tree);
+    nodes_.drop_all([](const Node& node) { return node.id != NodeId::root; });
 }
 
 void Passthrough::show_devices(bool shown) {
@@ -147,7 +147,7 @@ Entry Passthrough::lookup(NodeId folder, const Name& name) {
     Descriptor file = budget_.open_path(*nodes_.descriptor(parent), name.c_str());
     if (!file) return {.lifetime = lifetime_in(*parent.mount)};
     const Entry entry = enter(parent, name, examine(*file));
-    if (Node& node = nodes_.get(entry.node); !node.sealed()) node.path.fill(std::move(file));
+    if (Node& node = nodes_.get(entry.node); !node.sealed()) node.path.fill(budget_, std::move(file));
     return entry;
 }
 
@@ -166,11 +166,8 @@ std::string Passthrough::read_link(NodeId id) {
 struct statfs Passthrough::usage(NodeId id) {
     const Lock lock(mutex_);
     Node& node = nodes_.get(id);
-    struct statfs result = {.f_bsize = 4096, .f_namelen = NAME_MAX, .f_frsize = 4096};
-    if (node.sealed()) return result;
-    const Descriptor file = nodes_.descriptor(node);
-    check(::fstatfs(file->get(), &result), "measure a file system");
-    return result;
+    if (node.sealed()) return {.f_bsize = 4096, .f_namelen = NAME_MAX, .f_frsize = 4096};
+    return usage_of(*nodes_.descriptor(node));
 }
 
 void Passthrough::list_exports(std::int64_t offset, const Listing& listing) {

@@ -16,7 +16,7 @@
 #include "fs/passthrough/acting_as.h"
 #include "fs/passthrough/device_numbers.h"
 #include "fs/passthrough/file_locks.h"
-#include "fs/passthrough/node_table.h"
+#include "fs/passthrough/host_nodes.h"
 
 namespace runcell::fs {
 
@@ -150,7 +150,7 @@ private:
     ActingAs::Ids own_ids_{};
     DescriptorBudget budget_;
     std::map<std::string, std::shared_ptr<Export>> exports_;
-    NodeTable nodes_;
+    HostNodes nodes_;
     std::unordered_map<Handle, OpenFile> handles_;
     std::uint64_t last_handle_ = 0;
     std::unordered_map<NodeId, FileLocks> locks_;  // Only of open files.

@@ -71,8 +71,9 @@ public:
     }
 
     SavedClient run() {
-        SavedClient client{server_.nodes_.last_id(), server_.last_handle_};
+        SavedClient client{server_.nodes_.last_id, server_.last_handle_};
         for (Node* node : server_.nodes_.parents_first()) {
+            if (node->id == NodeId::root) continue;
             const bool has_name = is_where_last_seen(*node);
             if (!has_name) lost_.insert(node);
             if (has_name || is_open_file(*node)) client.nodes.push_back(save(*node, has_name));
@@ -82,7 +83,7 @@ public:
 
 private:
     static bool is_open_file(const Node& node) {
-        return node.type == S_IFREG && !node.sealed() && !node.open_files.empty();
+        return node.type == S_IFREG && !node.sealed() && node.is_open();
     }
 
     bool is_where_last_seen(const Node& node) try {
@@ -90,7 +91,7 @@ private:
         if (lost_.contains(node.parent)) return false;
         const Name name(node.name);
         const auto status = examine(*server_.nodes_.descriptor(*node.parent), name);
-        return status && server_.nodes_.find(*node.parent, name, *status) == &node;
+        return status && server_.nodes_.recognize(*node.parent, name, *status) == &node;
     } catch (const SystemError& error) {
         if (error.code() != ESTALE) throw;
         return false;
@@ -144,7 +145,7 @@ public:
             }
         }
         restore_numbers(client);
-        nodes_.set_last_id(client.last_node);
+        nodes_.last_id = client.last_node;
         server_.last_handle_ = client.last_handle;
         // Each has had one reference so far, which kept it for its children.
         for (const SavedNode& saved : client.nodes) {
@@ -154,7 +155,7 @@ public:
 
 private:
     void restore(const SavedNode& saved) {
-        nodes_.set_last_id(static_cast<std::uint64_t>(saved.id) - 1);
+        nodes_.last_id = static_cast<std::uint64_t>(saved.id) - 1;
         Node* node = find(saved);
         if (node != nullptr && (node->id != saved.id || node->type != saved.type)) {
             nodes_.forget(node->id, 1);
@@ -214,7 +215,7 @@ private:
         }
         Descriptor copy = server_.budget_.adopt(saved.contents->recreate(*parent, carry_));
         Node& node = nodes_.get(server_.enter(folder, name, examine(*copy)).node);
-        node.path.fill(std::move(copy));
+        node.path.fill(server_.budget_, std::move(copy));
         return &node;
     }
 
@@ -231,7 +232,7 @@ private:
     }
 
     Passthrough& server_;
-    NodeTable& nodes_;
+    HostNodes& nodes_;
     const Carry& carry_;
     std::set<NodeId> restored_;
 };

@@ -32,7 +32,7 @@ void Staged::copy_up(Node& node, bool with_contents) {
 
 Attributes Staged::change(NodeId id, const Changes& changes) {
     const Lock lock(mutex_);
-    Node& node = get(id);
+    Node& node = nodes_.get(id);
     if (changes.size && node.type != S_IFREG) refuse(node.type == S_IFDIR ? EISDIR : EINVAL);
     if (changes.mode && node.type == S_IFLNK) refuse(EOPNOTSUPP);
     copy_up(node, changes.size != 0);
@@ -68,7 +68,7 @@ void Staged::require_room_for_handle() const {
 }
 
 Opened Staged::add_handle(Node& node, int flags) {
-    const Handle handle{++last_id_};
+    const Handle handle{++nodes_.last_id};
     node.handles[handle] = F_UNLCK;
     handles_[handle] = {&node, (flags & O_ACCMODE) != O_RDONLY};
     if (node.type == S_IFDIR || (flags & O_ACCMODE) == O_WRONLY) return {handle, Opened::Cache::bypass};
@@ -89,7 +89,7 @@ Created Staged::create(NodeId folder, const std::optional<Name>& name, const Cre
         refuse(failure.code() == EEXIST && (flags & O_EXCL) == 0 ? ESTALE : failure.code());
     }
     const Entry entry = enter_created(folder, *name, parent, creation);
-    Node& node = get(entry.node);
+    Node& node = nodes_.get(entry.node);
     node.contents = std::make_shared<Fd>(std::move(file));
     node.is_upper = true;
     return {entry, add_handle(node, flags)};
@@ -97,7 +97,7 @@ Created Staged::create(NodeId folder, const std::optional<Name>& name, const Cre
 
 Opened Staged::open(NodeId id, const OpenOptions& options) {
     const Lock lock(mutex_);
-    Node& node = get(id);
+    Node& node = nodes_.get(id);
     if (node.type != S_IFREG) refuse(node.type == S_IFDIR ? EISDIR : EPERM);
     require_room_for_handle();
     const bool truncates = (options.flags & O_TRUNC) != 0;
@@ -116,7 +116,7 @@ Opened Staged::open(NodeId id, const OpenOptions& options) {
 
 Opened Staged::open_folder(NodeId id) {
     const Lock lock(mutex_);
-    Node& node = get(id);
+    Node& node = nodes_.get(id);
     if (node.type != S_IFDIR) refuse(ENOTDIR);
     require_room_for_handle();
     return add_handle(node, O_RDONLY);
@@ -141,8 +141,8 @@ void Staged::release(Handle handle) {
     listed_items_ -= open.items.size();
     handles_.erase(handle);
     node.handles.erase(handle);
-    if (node.handles.empty()) node.contents.reset();
-    drop_if_unused(&node);
+    if (!node.is_open()) node.contents.reset();
+    nodes_.drop_if_unused(node);
 }
 
 void Staged::list(Handle handle, std::int64_t offset, const Listing& listing) {

@@ -31,7 +31,7 @@ struct Staged::SavedNode {
 
 Staged::SavedNode Staged::save(const Node& node, const Carry& carry) {
     // A copy's files have other numbers. Only those that are in use must seem to keep theirs.
-    const bool in_use = node.type == S_IFDIR || !node.handles.empty();
+    const bool in_use = node.type == S_IFDIR || node.is_open();
     SavedNode saved{node.id,
                     node.parent != nullptr ? node.parent->id : NodeId::none,
                     node.name,
@@ -44,27 +44,26 @@ Staged::SavedNode Staged::save(const Node& node, const Carry& carry) {
         saved.handles.push_back({handle, open.writable, lock, open.items});
     }
     if (!node.contents) return saved;
-    saved.contents = SavedContents::of(examine(*node.contents), has_name(node));
-    if (!has_name(node)) carry(*node.contents);
+    saved.contents = SavedContents::of(examine(*node.contents), node.has_name());
+    if (!node.has_name()) carry(*node.contents);
     // The image has the stage's own files, with checksums.
-    if (has_name(node) && !node.is_upper) saved.contents->take_fingerprint([&] { return node.contents; });
+    if (node.has_name() && !node.is_upper) saved.contents->take_fingerprint([&] { return node.contents; });
     return saved;
 }
 
 std::string Staged::save(const Carry& carry) {
     const Lock lock(mutex_);
     std::vector<SavedNode> nodes;
-    nodes.reserve(nodes_.size());
-    for (const auto& [id, node] : nodes_) nodes.push_back(save(node, carry));
+    for (const Node* node : nodes_.parents_first()) nodes.push_back(save(*node, carry));
     Archive archive;
-    archive(last_id_, nodes);
+    archive(nodes_.last_id, nodes);
     return archive.take_bytes();
 }
 
 void Staged::reopen(Node& node, const SavedNode& saved, const Carry& carry) {
     for (const SavedNode::Open& open : saved.handles) {
         require_room_for_handle();
-        if (open.handle > Handle{last_id_} ||
+        if (open.handle > Handle{nodes_.last_id} ||
             !handles_.emplace(open.handle, OpenFile{&node, open.writable, open.items}).second)
             fail("malformed data: a handle");
         node.handles[open.handle] = open.lock;
@@ -84,30 +83,31 @@ void Staged::restore(std::string_view saved, const Carry& carry) {
     const Lock lock(mutex_);
     std::vector<SavedNode> nodes;
     Archive archive(saved);
-    archive(last_id_, nodes);
+    archive(nodes_.last_id, nodes);
     archive.expect_end();
     layers_.note_restored();
 
-    for (const SavedNode& node : nodes) {
-        const bool sound = node.id == NodeId::root ? node.parent == NodeId::none && node.references > 0
-                                                   : node.id != NodeId::none && node.id <= NodeId{last_id_} &&
-                                                         !nodes_.contains(node.id);
+    for (const SavedNode& each : nodes) {
+        const bool is_root = each.id == NodeId::root;
+        const bool sound = is_root ? each.parent == NodeId::none && each.references > 0
+                                   : each.id != NodeId::none && each.id <= NodeId{nodes_.last_id} &&
+                                         nodes_.find(each.id) == nullptr;
         if (!sound) fail("malformed data: a node's number");
-        nodes_[node.id] = {.id = node.id,
-                           .type = node.type,
-                           .references = node.references,
-                           .inode = node.inode,
-                           .cached_version = node.cached_version};
+        Node& node = is_root ? nodes_.get(each.id) : nodes_.insert(each.id, each.type);
+        node.inode = each.inode;
+        node.cached_version = each.cached_version;
     }
+    // They may come in any order.
     for (const SavedNode& node : nodes) {
         if (node.parent == NodeId::none) continue;
-        Node& folder = get(node.parent);
-        if (folder.children.contains(node.name)) fail("malformed data: a name is there twice");
-        give_child(folder, Name(node.name).text(), &get(node.id));
+        if (nodes_.find({node.parent, node.name}) != nullptr) fail("malformed data: a name is there twice");
+        give_name(nodes_.get(node.id), nodes_.get(node.parent), Name(node.name).text());
     }
-    for (const SavedNode& node : nodes) {
-        within(format("the open file {} of a stage", printable(node.name)),
-               [&] { reopen(get(node.id), node, carry); });
+    for (const SavedNode& each : nodes) {
+        Node& node = nodes_.get(each.id);
+        within(format("the open file {} of a stage", printable(each.name)),
+               [&] { reopen(node, each, carry); });
+        node.references = each.references;
     }
 }
 

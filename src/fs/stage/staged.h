@@ -6,14 +6,14 @@
 #include <unordered_map>
 
 #include "fs/descriptor_budget.h"
-#include "fs/file_system.h"
+#include "fs/node_table.h"
 #include "fs/stage/layers.h"
 
 namespace runcell::fs {
 
 class Staged final : public FileSystem {
 public:
-    static constexpr std::size_t default_node_limit = 200'000;
+    static constexpr std::size_t default_node_limit = 200'000;  // Of files, and again of folders.
 
     // The process's umask must be 0.
     Staged(StageFolders folders, std::size_t open_limit, std::size_t node_limit = default_node_limit);
@@ -67,15 +67,21 @@ public:
 private:
     using Lock = std::unique_lock<std::mutex>;
 
-    struct Node {
-        NodeId id = NodeId::root;
-        mode_t type = S_IFDIR;
-        Node* parent = nullptr;  // Null for the root, and once it has lost its name.
+    struct Place {
+        NodeId folder = NodeId::none;
         std::string name;
-        std::map<std::string, Node*> children;
-        std::uint64_t references = 0;
-        std::uint64_t inode = 0;  // As first seen, so that a copy does not change it.
 
+        bool operator==(const Place&) const = default;
+        std::size_t hash() const { return std::hash<std::string>()(name) ^ static_cast<std::size_t>(folder); }
+    };
+
+    struct Node : NodeBase<Node> {
+        bool is_open() const { return !handles.empty(); }
+        bool may_shed() const { return id != NodeId::root; }
+        bool has_name() const { return parent != nullptr || id == NodeId::root; }
+
+        Place identity;
+        std::uint64_t inode = 0;          // As first seen, so that a copy does not change it.
         std::map<Handle, short> handles;  // Each with its whole-file lock.
         Descriptor contents;    // For all of them, so that a reader follows the file when it is copied.
         bool is_upper = false;  // Of the contents.
@@ -97,18 +103,14 @@ private:
 
     struct SavedNode;
 
-    Node& get(NodeId id);
-    static bool has_name(const Node& node) { return node.parent != nullptr || node.id == NodeId::root; }
     static std::string path_of(const Node& node);
     std::string path_in(NodeId folder, const Name& name);
     Entry enter(Node& folder, const std::string& name, const struct statx& status);
     Entry enter_created(NodeId folder, const Name& name, const Fd& parent, const Creation& creation);
     Attributes describe(Node& node, struct statx status);
     Attributes describe(Node& node);
-    Node* take_child(Node& folder, const std::string& name);
-    static void give_child(Node& folder, const std::string& name, Node* child);
-    void drop_if_unused(Node* node);
-    void shed(const Node& keep);
+    void give_name(Node& node, Node& folder, const std::string& name);
+    void take_name(Node* node);
 
     void copy_up(Node& node, bool with_contents = true);
     Opened add_handle(Node& node, int flags);
@@ -121,10 +123,9 @@ private:
 
     std::mutex mutex_;
     Layers layers_;
-    const std::size_t open_limit_, node_limit_;
-    std::unordered_map<NodeId, Node> nodes_;
-    std::unordered_map<Handle, OpenFile> handles_;
-    std::uint64_t last_id_ = static_cast<std::uint64_t>(NodeId::root);
+    const std::size_t open_limit_;
+    NodeTable<Node> nodes_;
+    std::unordered_map<Handle, OpenFile> handles_;  // Their numbers are drawn from the nodes' ids.
     std::size_t listed_items_ = 0;
 };
 

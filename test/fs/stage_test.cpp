@@ -1,0 +1,80 @@
+// What a kernel asks of a stage.
+#include <unistd.h>
+
+#include "fs/stage/staged.h"
+#include "test/fs/guest.h"
+
+namespace runcell::test {
+namespace {
+
+class StagedFiles : public testing::Test {
+protected:
+    StagedFiles() {
+        for (const char* name : {"upper", "work"}) make_folders(store / name, 0755);
+        serve();
+    }
+
+    void serve(std::size_t nodes = fs::Staged::default_node_limit) {
+        guest.reset();
+        guest.emplace(lower.path());
+        fs::StageFolders folders{lower.open(), open_folder(store / "upper"), open_folder(store / "work"),
+                                 open_file(store / "journal", O_RDWR | O_CREAT, 0600)};
+        guest->server.graft("stage", std::make_shared<fs::Staged>(std::move(folders), 16, nodes));
+        guest->root = top = guest->lookup(FUSE_ROOT_ID, "stage").node();
+    }
+
+    void save_and_restore() {
+        std::vector<std::string> carried;
+        const std::string saved = guest->server.save(
+            [&](const Fd& file) { carried.push_back(read_file(path_through_proc(file))); });
+        serve();
+        guest->files.reset();
+        auto next = carried.begin();
+        guest->server.restore(saved, [&](const Fd& file) { write_all(file.get(), *next++); });
+    }
+
+    int remove(std::uint64_t folder, const std::string& name) {
+        return guest->send(FUSE_UNLINK, folder, text(name)).error;
+    }
+
+    Scratch lower, store;
+    std::optional<Guest> guest;
+    std::uint64_t top = 0;
+};
+
+TEST_F(StagedFiles, TheIdlestNodesAreShed) {
+    serve(20);
+    const std::uint64_t folder = guest->make_folder(top, "folder").node();
+    const std::uint64_t idle = guest->make_node(top, "idle", S_IFREG | 0644).node();
+    const std::uint64_t busy = guest->make_node(top, "busy", S_IFREG | 0644).node();
+    const File open = guest->create(top, "open");
+    for (int index = 0; index < 100; ++index) {
+        ASSERT_EQ(guest->make_node(top, std::to_string(index), S_IFREG | 0644).error, 0);
+        ASSERT_EQ(guest->get_attributes(busy).error, 0);
+    }
+    EXPECT_EQ(guest->get_attributes(idle).error, ESTALE);
+    for (const std::uint64_t node : {folder, open.node, guest->walk("idle")})
+        EXPECT_EQ(guest->get_attributes(node).error, 0);
+}
+
+TEST_F(StagedFiles, NodesFollowTheirNamesAndAreRestored) {
+    lower.write("a", "a");
+    const std::uint64_t folder = guest->make_folder(top, "folder").node(), a = guest->walk("a");
+    const File b = guest->create(folder, "b"), gone = guest->create(folder, "gone");
+    guest->write(b, "b");
+    guest->write(gone, "gone");
+    ASSERT_EQ(remove(folder, "gone"), 0);
+    ASSERT_EQ(guest->rename(top, "a", folder, "b", RENAME_EXCHANGE), 0);
+    ASSERT_EQ(guest->rename(top, "folder", top, "moved"), 0);
+    guest->send(FUSE_FORGET, folder, bytes(fuse_forget_in{1}));
+
+    save_and_restore();
+    EXPECT_EQ(guest->contents(a) + guest->read(b).body + guest->read(gone).body, "abgone");
+    EXPECT_EQ(guest->walk("moved"), folder);
+    EXPECT_EQ(guest->walk("moved/b"), a);
+    EXPECT_EQ(guest->walk("a"), b.node);
+    EXPECT_GT(guest->create(top, "new").handle, gone.handle);
+}
+
+}  // namespace
+}  // namespace runcell::test
