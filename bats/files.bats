@@ -31,6 +31,13 @@ on_host() { "$FIXTURES/bin/files_locks" "$@"; }
         "1000:1001 640" "1000:1002 2755" "1000:1001 640" "1000:1002 2755"
 }
 
+@test "a stage follows those rules too" {
+    add_program files_rules
+    workload 'files_rules --staged /data' "$LIKE_DOCKER"' | .mounts[-1].options += ["staged"]'
+    run -0 runcell --records records run "$ID"
+    same "$(ls data)" ""
+}
+
 @test "mappings, unnamed files, holes and appends keep a file's contents straight" {
     add_program files_data
     workload 'files_data check /tmp /data'

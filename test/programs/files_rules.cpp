@@ -1,4 +1,5 @@
-// files_rules FOLDER...: checks owners, permissions, attributes and names. Needs Docker's capabilities.
+// files_rules [--staged] FOLDER...: checks owners, permissions, attributes and names. Needs Docker's
+// capabilities.
 #include <dirent.h>
 #include <grp.h>
 #include <linux/capability.h>
@@ -26,7 +27,9 @@ void as_user(const std::function<void()>& body, int line = __builtin_LINE()) {
 }
 
 mode_t mode_at(const char* path) {
-    return status_at(path).st_mode & ALLPERMS;
+    struct statx status {};  // To ask for more could refresh a stale mode.
+    require(::statx(AT_FDCWD, path, AT_SYMLINK_NOFOLLOW, STATX_MODE, &status) == 0);
+    return status.stx_mode & ALLPERMS;
 }
 
 bool is_denied(const char* path, int flags) {
@@ -96,7 +99,8 @@ void set_id_bits() {
         [](int file) { return ::ftruncate(file, 1) == 0; },
         [](int file) { return ::fallocate(file, 0, 0, 100) == 0; },
     };
-    make_file("program");
+    make_file("program", "", 06777);
+    require(::mkfifo("fifo", 06777) == 0 && mode_at("program") == 06777 && mode_at("fifo") == 06777);
     for (const auto& change : changes) {
         for (const int access : {O_WRONLY, O_RDWR}) {
             require(::chmod("program", 06777) == 0);
@@ -108,6 +112,19 @@ void set_id_bits() {
     write_setting("program", "root may");
     require(mode_at("program") == 06777);
     require(::chown("program", user, -1) == 0 && mode_at("program") == 0777);
+
+    for (const char* name : {"program", "fifo"}) {
+        for (const gid_t group : {own_group, gid_t(-1)})
+            require(::chmod(name, 06777) == 0 && ::chown(name, -1, group) == 0 && mode_at(name) == 0777);
+    }
+}
+
+void truncating_open() {
+    make_file("program", "code", 06777);
+    open_file("program", O_WRONLY | O_TRUNC);
+    require(mode_at("program") == 06777);
+    as_user([] { open_file("program", O_WRONLY | O_TRUNC); });
+    require(status_at("program").st_mode == (S_IFREG | 0777));
 }
 
 void extended_attributes() {
@@ -234,17 +251,21 @@ void special_files() {
 
 int main(int count, char** arguments) {
     using namespace runcell::test;
-    return run_checks({{"owners", owners},
-                       {"groups", groups},
-                       {"permissions", permissions},
-                       {"set-id-bits", set_id_bits},
-                       {"extended-attributes", extended_attributes},
+    Checks checks = {{"owners", owners},
+                     {"groups", groups},
+                     {"permissions", permissions},
+                     {"set-id-bits", set_id_bits},
+                     {"truncating-open", truncating_open},
+                     {"links", links},
+                     {"renames", renames},
+                     {"listings", listings},
+                     {"timestamps", timestamps}};
+    const bool staged = count > 1 && std::string_view(arguments[1]) == "--staged";
+    if (!staged) {
+        checks.insert({{"extended-attributes", extended_attributes},
                        {"access-lists", access_lists},
                        {"file-capabilities", file_capabilities},
-                       {"links", links},
-                       {"renames", renames},
-                       {"listings", listings},
-                       {"timestamps", timestamps},
-                       {"special-files", special_files}},
-                      {arguments + 1, arguments + count});
+                       {"special-files", special_files}});
+    }
+    return run_checks(checks, {arguments + (staged ? 2 : 1), arguments + count});
 }

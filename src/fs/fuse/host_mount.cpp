@@ -3,8 +3,10 @@
 #define FUSE_USE_VERSION 35
 #include <dirent.h>
 #include <fuse3/fuse_lowlevel.h>
+#include <linux/capability.h>
 #include <sys/mount.h>
 #include <sys/statvfs.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <memory>
@@ -115,6 +117,14 @@ Creation creation(Request request, mode_t mode) {
     return {fuse_req_ctx(request)->uid, fuse_req_ctx(request)->gid, mode};
 }
 
+// The kernel leaves it to the server to clear set-id bits at O_TRUNC and on a direct write, and libfuse does
+// not say when.
+bool clears_set_id(Request request) {
+    __user_cap_header_struct caller{_LINUX_CAPABILITY_VERSION_3, fuse_req_ctx(request)->pid};
+    __user_cap_data_struct held[_LINUX_CAPABILITY_U32S_3]{};
+    return ::syscall(SYS_capget, &caller, held) < 0 || (held[0].effective & CAP_TO_MASK(CAP_FSETID)) == 0;
+}
+
 Changes changes_in(const struct stat& wanted, int which) {
     const auto has = [&](int bit) { return (which & bit) != 0; };
     constexpr timespec now{0, UTIME_NOW};
@@ -209,7 +219,8 @@ void offer_open_files(fuse_lowlevel_ops& calls) {
         });
     };
     calls.open = [](Request request, fuse_ino_t node, fuse_file_info* info) {
-        serve(request, [&](FileSystem& files) { return files.open(NodeId{node}, {info->flags}); });
+        const OpenOptions options{info->flags, (info->flags & O_TRUNC) != 0 && clears_set_id(request)};
+        serve(request, [&](FileSystem& files) { return files.open(NodeId{node}, options); });
     };
     calls.opendir = [](Request request, fuse_ino_t node, fuse_file_info*) {
         serve(request, [&](FileSystem& files) { return files.open_folder(NodeId{node}); });
@@ -233,8 +244,10 @@ void offer_open_files(fuse_lowlevel_ops& calls) {
                      fuse_file_info* info) {
         const iovec piece{const_cast<char*>(bytes), size};
         const int flags = info->writepage != 0 ? 0 : info->flags;
-        const WriteOptions options{
-            .append = (flags & O_APPEND) != 0, .sync_data = (flags & O_DSYNC) != 0, .sync_all = true};
+        const WriteOptions options{.append = (flags & O_APPEND) != 0,
+                                   .clear_set_id = info->writepage == 0 && clears_set_id(request),
+                                   .sync_data = (flags & O_DSYNC) != 0,
+                                   .sync_all = true};
         serve(request, [&](FileSystem& files) {
             return files.write(Handle{info->fh}, offset, {&piece, 1}, options);
         });

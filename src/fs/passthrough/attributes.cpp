@@ -66,7 +66,7 @@ void Passthrough::change_mode(const Fd& file, mode_t mode) {
 // File capabilities it removes whoever writes.
 void Passthrough::clear_set_id(const Node& node, const Fd& file, bool asked) {
     const Authority& authority = node.authority();
-    if (node.type != S_IFREG || (!asked && authority.has(CAP_FSETID))) return;
+    if (node.type == S_IFDIR || (!asked && authority.has(CAP_FSETID))) return;
     const struct statx status = examine(file);
     const bool keeps_group = (status.stx_mode & S_IXGRP) == 0 && authority.can_keep_set_gid(status.stx_gid);
     const mode_t mode = status.stx_mode & ~(keeps_group ? S_ISUID : S_ISUID | S_ISGID);

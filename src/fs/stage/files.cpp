@@ -36,18 +36,17 @@ Attributes Staged::change(NodeId id, const Changes& changes) {
     if (changes.size && node.type != S_IFREG) refuse(node.type == S_IFDIR ? EISDIR : EINVAL);
     if (changes.mode && node.type == S_IFLNK) refuse(EOPNOTSUPP);
     copy_up(node, changes.size != 0);
-    if ((changes.size || changes.clear_set_id) && node.type == S_IFREG) {
+    if (changes.size) {
         const Descriptor file =
             node.contents ? node.contents : std::make_shared<Fd>(layers_.open(path_of(node), true));
-        if (changes.clear_set_id) clear_set_id(*file);
-        if (changes.size) check(::ftruncate(file->get(), *changes.size), "truncate");
+        check(::ftruncate(file->get(), *changes.size), "truncate");
     }
 
     const Fd parent = node.contents ? Fd() : layers_.upper().open_folder(parent_path(path_of(node)));
     const int place = node.contents ? node.contents->get() : parent.get();
     const char* name = node.contents ? "" : id == NodeId::root ? "." : node.name.c_str();
     constexpr int itself = AT_EMPTY_PATH | AT_SYMLINK_NOFOLLOW;
-    if (changes.uid || changes.gid)
+    if (changes.uid || changes.gid || changes.clear_set_id)  // Even a change to no other owner clears them.
         check(::fchownat(place, name, changes.uid.value_or(-1), changes.gid.value_or(-1), itself),
               "change an owner");
     if (changes.mode) {

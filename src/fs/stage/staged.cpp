@@ -57,7 +57,9 @@ Attributes Staged::describe(Node& node, struct statx status) {
     if (node.inode == 0) node.inode = status.stx_ino;
     status.stx_ino = node.inode;
     node.changed = in_nanoseconds(status.stx_ctime);
-    return {status, false, lifetime};
+    // A write may clear these bits, and the client would not hear of it.
+    const bool is_set_id = node.type == S_IFREG && (status.stx_mode & (S_ISUID | S_ISGID)) != 0;
+    return {status, false, is_set_id ? Lifetime{} : lifetime};
 }
 
 Attributes Staged::describe(Node& node) {
@@ -110,6 +112,9 @@ Entry Staged::enter_created(NodeId folder, const Name& name, const Fd& parent, c
     const struct statx above = examine(parent);
     set_owner(parent, name.text(), creation.uid,
               (above.stx_mode & S_ISGID) != 0 ? above.stx_gid : creation.gid);
+    if (!S_ISDIR(creation.mode) && (creation.mode & (S_ISUID | S_ISGID)) != 0)  // That has cleared them.
+        check(::fchmodat(parent.get(), name.c_str(), creation.mode & ~creation.umask & ALLPERMS, 0),
+              "create");
     take_name(nodes_.find({folder, name.text()}));  // The user may have removed a file of that name.
     return enter(nodes_.get(folder), name.text(), layers_.get(path_in(folder, name)).status);
 }
