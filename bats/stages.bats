@@ -68,7 +68,7 @@ random_script() {
         random_script "$((seed + 1000))" 60 | sh >/dev/null
         hand_over
         cp -a . ../expected
-        script="$(random_script "$seed" "$count"); find . -printf '%p %y %m %l\n' | LC_ALL=C sort; grep -r '' . | LC_ALL=C sort"
+        script="$(random_script "$seed" "$count"); find . -printf '%p %y %m %n %l\n' | LC_ALL=C sort; grep -r '' . | LC_ALL=C sort"
         same "$(attempt "$script")" "$(cd ../expected && sh -c "$script")"
         stage apply >/dev/null
         same "$(contents_of .)" "$(contents_of ../expected)"

@@ -76,5 +76,25 @@ TEST_F(StagedFiles, NodesFollowTheirNamesAndAreRestored) {
     EXPECT_GT(guest->create(top, "new").handle, gone.handle);
 }
 
+TEST_F(StagedFiles, AFolderHasALinkForEachFolderInIt) {
+    for (const char* name : {"d/kept", "d/copied", "d/removed"}) make_folders(lower / name, 0755);
+    if (host_status(lower / "d").st_nlink != 5) GTEST_SKIP() << "this file system does not count them";
+    const timespec long_ago[] = {{}, {}};
+    ASSERT_EQ(::utimensat(AT_FDCWD, (lower / "d").c_str(), long_ago, 0), 0);
+    const std::uint64_t folder = guest->walk("d"), copied = guest->walk("d/copied");
+    guest->create(copied, "file");
+    EXPECT_EQ(guest->attributes(folder).nlink, 5);
+    EXPECT_EQ(guest->make_folder(folder, "new").as<fuse_entry_out>().attr.nlink, 2);
+    EXPECT_EQ(guest->attributes(folder).nlink, 6);
+    ASSERT_EQ(guest->send(FUSE_RMDIR, folder, text("removed")).error, 0);
+    ASSERT_EQ(guest->rename(folder, "kept", copied, "moved"), 0);
+    save_and_restore();
+    EXPECT_EQ(guest->attributes(folder).nlink, 4);
+    EXPECT_EQ(guest->attributes(copied).nlink, 3);
+
+    for (const char* name : {"d/new", "d/users"}) make_folders(lower / name, 0755);
+    EXPECT_EQ(guest->attributes(folder).nlink, 5);
+}
+
 }  // namespace
 }  // namespace runcell::test

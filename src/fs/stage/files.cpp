@@ -165,7 +165,7 @@ void Staged::list(Handle handle, std::int64_t offset, const Listing& listing) {
         if (offset >= 2) {
             const std::optional<Layers::Found> found = layers_.find(join_path(path, name));
             if (!found) continue;
-            if (listing.with_entries) item.entry = enter(folder, name, found->status);
+            if (listing.with_entries) item.entry = enter(folder, name, *found);
             item.inode = listing.with_entries ? item.entry.attributes.status.stx_ino : found->status.stx_ino;
         }
         listing.add(item);

@@ -61,7 +61,10 @@ void StageJournal::note(Event event, const std::string& path, const Fingerprint&
 
 void StageJournal::remember(Event event, const std::string& path, const Fingerprint& now) {
     History& history = paths_[path];
-    if (event <= Event::hidden && !history.original) history.original = now;
+    if (event <= Event::hidden && !history.original) {
+        history.original = now;
+        if (S_ISDIR(now.mode) && path != "/") ++folders_taken_[parent_path(path)];
+    }
     history.hidden |= event == Event::hidden;
     history.applying |= event == Event::applying;
     history.settled |= event == Event::settled;
@@ -74,6 +77,11 @@ void StageJournal::sync() const {
 StageJournal::History StageJournal::of(const std::string& path) const {
     const auto found = paths_.find(path);
     return found == paths_.end() ? History{} : found->second;
+}
+
+std::uint32_t StageJournal::folders_taken_from(const std::string& folder) const {
+    const auto found = folders_taken_.find(folder);
+    return found == folders_taken_.end() ? 0 : found->second;
 }
 
 }  // namespace runcell::fs

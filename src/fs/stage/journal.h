@@ -37,6 +37,7 @@ public:
     void sync() const;
 
     History of(const std::string& path) const;
+    std::uint32_t folders_taken_from(const std::string& folder) const;  // Those in it, copied or hidden.
     const std::map<std::string, History>& all() const { return paths_; }
 
 private:
@@ -45,6 +46,7 @@ private:
     Fd file_;
     off_t size_ = 0;
     std::map<std::string, History> paths_;
+    std::map<std::string, std::uint32_t> folders_taken_;
 };
 
 }  // namespace runcell::fs

@@ -1,5 +1,6 @@
 #include "fs/stage/layers.h"
 
+#include <dirent.h>
 #include <sys/sysmacros.h>
 #include <unistd.h>
 
@@ -87,8 +88,23 @@ void Layers::present(struct statx& status, const std::string& path, bool is_uppe
     const bool keeps_number = S_ISDIR(status.stx_mode) && history.original && !history.hidden;
     status.stx_ino =
         keeps_number ? history.original->inode : numbers_.translate(device_of(status), status.stx_ino);
-    if (S_ISDIR(status.stx_mode) && is_upper) status.stx_nlink = 1;  // Which says that it is not known.
     if (one_owner_) status.stx_uid = status.stx_gid = 0;
+}
+
+// Two, and one for each folder inside. The client asks after each change in it, too often for a listing.
+std::uint32_t Layers::count_links(const std::string& folder, std::uint32_t upper_links) {
+    const std::optional<Tree::Found> lower = find_lower(folder);
+    if (!lower || !S_ISDIR(lower->status.stx_mode)) return upper_links;
+    if (upper_links < 2 || lower->status.stx_nlink < 2) return 1;  // That file system does not count.
+    const std::optional<Fingerprint> original = journal_.of(folder).original;
+    if (original && original->modified_ns == in_nanoseconds(lower->status.stx_mtime))
+        return upper_links + lower->status.stx_nlink - 2 - journal_.folders_taken_from(folder);
+    std::uint32_t links = 2;
+    for (const auto& [name, type] : list(folder)) {
+        if (type == DT_UNKNOWN) return 1;
+        if (type == DT_DIR) ++links;
+    }
+    return links;
 }
 
 std::optional<Layers::Found> Layers::find(const std::string& path) {

@@ -55,6 +55,7 @@ public:
 
     // Makes an upper file's status what the client should see.
     void present(struct statx& status, const std::string& path, bool is_upper);
+    std::uint32_t count_links(const std::string& folder, std::uint32_t upper_links);
 
     const Tree& upper() const { return upper_; }
     const StageJournal& journal() const { return journal_; }

@@ -53,7 +53,9 @@ void Staged::take_name(Node* node) {
     nodes_.move(*node, nullptr, node->name);
 }
 
-Attributes Staged::describe(Node& node, struct statx status) {
+Attributes Staged::describe(Node& node, struct statx status, bool is_upper) {
+    if (is_upper && node.type == S_IFDIR)
+        status.stx_nlink = layers_.count_links(path_of(node), status.stx_nlink);
     if (node.inode == 0) node.inode = status.stx_ino;
     status.stx_ino = node.inode;
     node.changed = in_nanoseconds(status.stx_ctime);
@@ -66,27 +68,27 @@ Attributes Staged::describe(Node& node) {
     if (!node.contents) {
         const Layers::Found found = layers_.get(path_of(node));
         if ((found.status.stx_mode & S_IFMT) != node.type) refuse(ESTALE);
-        return describe(node, found.status);
+        return describe(node, found.status, found.is_upper);
     }
     struct statx status = examine(*node.contents);
     layers_.present(status, {}, false);
     if (!node.has_name() && !node.is_upper) status.stx_nlink = 0;
-    return describe(node, status);
+    return describe(node, status, node.is_upper);
 }
 
-Entry Staged::enter(Node& folder, const std::string& name, const struct statx& status) {
-    const mode_t type = status.stx_mode & S_IFMT;
+Entry Staged::enter(Node& folder, const std::string& name, const Layers::Found& found) {
+    const mode_t type = found.status.stx_mode & S_IFMT;
     const Place place{folder.id, name};
     Node* known = nodes_.find(place);
     if (known != nullptr && known->type != type) take_name(std::exchange(known, nullptr));
     Node& node = known != nullptr ? nodes_.add_reference(*known) : nodes_.add(folder, name, type, place);
-    return {node.id, lifetime, node.contents ? describe(node) : describe(node, status)};
+    return {node.id, lifetime, node.contents ? describe(node) : describe(node, found.status, found.is_upper)};
 }
 
 Entry Staged::lookup(NodeId folder, const Name& name) {
     const Lock lock(mutex_);
     const std::optional<Layers::Found> found = layers_.find(path_in(folder, name));
-    return found ? enter(nodes_.get(folder), name.text(), found->status) : Entry{.lifetime = lifetime};
+    return found ? enter(nodes_.get(folder), name.text(), *found) : Entry{.lifetime = lifetime};
 }
 
 void Staged::forget(NodeId id, std::uint64_t references) {
@@ -116,7 +118,7 @@ Entry Staged::enter_created(NodeId folder, const Name& name, const Fd& parent, c
         check(::fchmodat(parent.get(), name.c_str(), creation.mode & ~creation.umask & ALLPERMS, 0),
               "create");
     take_name(nodes_.find({folder, name.text()}));  // The user may have removed a file of that name.
-    return enter(nodes_.get(folder), name.text(), layers_.get(path_in(folder, name)).status);
+    return enter(nodes_.get(folder), name.text(), layers_.get(path_in(folder, name)));
 }
 
 Entry Staged::make_node(NodeId folder, const Name& name, const Creation& creation, dev_t /*device*/) {
@@ -149,7 +151,7 @@ Entry Staged::link(NodeId id, NodeId folder, const Name& name) {
                    name.c_str(), 0),
           "link");
     const std::uint64_t inode = source.inode;
-    Entry entry = enter(nodes_.get(folder), name.text(), layers_.get(to).status);
+    Entry entry = enter(nodes_.get(folder), name.text(), layers_.get(to));
     nodes_.get(entry.node).inode = entry.attributes.status.stx_ino = inode;
     return entry;
 }

@@ -105,9 +105,9 @@ private:
 
     static std::string path_of(const Node& node);
     std::string path_in(NodeId folder, const Name& name);
-    Entry enter(Node& folder, const std::string& name, const struct statx& status);
+    Entry enter(Node& folder, const std::string& name, const Layers::Found& found);
     Entry enter_created(NodeId folder, const Name& name, const Fd& parent, const Creation& creation);
-    Attributes describe(Node& node, struct statx status);
+    Attributes describe(Node& node, struct statx status, bool is_upper);
     Attributes describe(Node& node);
     void give_name(Node& node, Node& folder, const std::string& name);
     void take_name(Node* node);
