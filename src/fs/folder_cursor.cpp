@@ -3,6 +3,7 @@
 #include <dirent.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cstddef>
 #include <cstring>
 
@@ -23,12 +24,23 @@ dirent64 fixed_part(const char* record) {
 }  // namespace
 
 void FolderCursor::seek(const Fd& folder, std::int64_t offset) {
-    const bool rewinding = offset == 0 && started_;  // That must show what has changed.
-    if (offset == offset_ && !rewinding) return;
-    check(::lseek(folder.get(), offset, SEEK_SET), "seek in a folder");
+    if (offset == offset_ && offset != 0) return;  // A rewind must show what has changed.
+    is_hashed_ = ::lseek(folder.get(), 0, SEEK_END) == INT64_MAX;
+    std::int64_t on_host = offset;
+    if (is_hashed_ && offset > INT32_MAX) {
+        offset >>= 32;  // A guest in an older checkpoint holds the whole hash.
+    } else if (is_hashed_) {
+        on_host = displaced_.contains(offset) ? displaced_[offset] : offset << 32;
+    }
     records_.clear();
     next_ = 0;
+    offset_ = 0;
+    check(::lseek(folder.get(), on_host, SEEK_SET), "seek in a folder");
     offset_ = offset;
+}
+
+std::int64_t FolderCursor::shown(std::int64_t next_on_host) const {
+    return is_hashed_ ? std::max(next_on_host >> 32, offset_ + 1) : next_on_host;
 }
 
 std::optional<FolderItem> FolderCursor::peek(const Fd& folder) {
@@ -37,17 +49,17 @@ std::optional<FolderItem> FolderCursor::peek(const Fd& folder) {
         records_.assign(batch,
                         batch + check(::getdents64(folder.get(), batch, sizeof batch), "list a folder"));
         next_ = 0;
-        started_ = true;
         if (records_.empty()) return std::nullopt;
     }
     const dirent64 fixed = fixed_part(&records_[next_]);
-    return FolderItem{&records_[next_ + name_offset], fixed.d_ino, fixed.d_type, fixed.d_off};
+    return FolderItem{&records_[next_ + name_offset], fixed.d_ino, fixed.d_type, shown(fixed.d_off)};
 }
 
 void FolderCursor::advance() {
     const dirent64 fixed = fixed_part(&records_[next_]);
     next_ += fixed.d_reclen;
-    offset_ = fixed.d_off;
+    offset_ = shown(fixed.d_off);
+    if (is_hashed_ && offset_ != fixed.d_off >> 32) displaced_[offset_] = fixed.d_off;
 }
 
 }  // namespace runcell::fs

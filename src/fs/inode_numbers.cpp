@@ -36,7 +36,23 @@ std::uint64_t InodeNumbers::fold(dev_t device, std::uint64_t inode) {
         if (prefixes_.size() > UINT16_MAX) refuse(EOVERFLOW);
         known = prefixes_.emplace(range, static_cast<std::uint16_t>(prefixes_.size())).first;
     }
-    return std::uint64_t{known->second} << kept_bits | (inode & ((1ULL << kept_bits) - 1));
+    const std::uint64_t kept = inode & ((1ULL << kept_bits) - 1);
+    const std::uint64_t number = std::uint64_t{known->second} << kept_bits | kept;
+    return kept <= UINT32_MAX ? narrow(number) : number;
+}
+
+// For 32-bit programs, a block of wide numbers changes places with the highest unused block of narrow ones.
+std::uint64_t InodeNumbers::narrow(std::uint64_t number) {
+    constexpr std::uint64_t block_size = 1 << 24, narrow_blocks = 256;
+    const std::uint64_t block = number / block_size;
+    if (!blocks_.contains(block)) {
+        std::uint64_t other = narrow_blocks - 1;
+        while (other > 0 && blocks_.contains(other)) --other;
+        if (block < narrow_blocks || other == 0) other = block;
+        blocks_[block] = other;
+        blocks_[other] = block;
+    }
+    return blocks_[block] * block_size + number % block_size;
 }
 
 }  // namespace runcell::fs

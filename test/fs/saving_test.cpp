@@ -150,5 +150,19 @@ TEST(InodeNumbers, StayDistinctWhenSomeAreRenumbered) {
     }
 }
 
+TEST(InodeNumbers, OfSeveralDevicesFitIn32BitsAndStayDistinct) {
+    fs::InodeNumbers numbers;
+    std::set<std::uint64_t> shown;
+    for (const dev_t device : {1, 2, 3}) {
+        for (const std::uint64_t inode : {2, 3, 900'000'000}) {
+            EXPECT_LE(numbers.translate(device, inode), device == 1 ? inode : UINT32_MAX);
+            EXPECT_TRUE(shown.insert(numbers.translate(device, inode)).second);
+        }
+    }
+    for (std::uint64_t inode = (1 << 24) + 2; inode < 1ULL << 33; inode += 1 << 24) {
+        for (const dev_t device : {1, 2}) EXPECT_TRUE(shown.insert(numbers.translate(device, inode)).second);
+    }
+}
+
 }  // namespace
 }  // namespace runcell::test
