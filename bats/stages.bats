@@ -43,13 +43,13 @@ make_every_kind() {
     same "$(stage list)" ""
 }
 
-# random_script SEED COUNT: over few names, so that they often meet.
+# random_script SEED COUNT [|COMMAND...]: over few names, so that they often meet.
 random_script() {
-    awk -v seed="$1" -v count="$2" '
+    awk -v seed="$1" -v count="$2" -v more="${3:-}" '
         function path(text) { do text = text "/" substr("abc", 1 + int(rand() * 3), 1); while (rand() < 0.5); return "." text }
         BEGIN {
             srand(seed)
-            kinds = split("mkdir -p P|mkdir -p P|echo N >P|echo N >P|echo N >>P|rm P|rm -r P|rmdir P|mv -T P P|mv -T P P|ln -s /none/N P|chmod 7N P|truncate -s 1 P", kind, "|")
+            kinds = split("mkdir -p P|mkdir -p P|echo N >P|echo N >P|echo N >>P|rm P|rm -r P|rmdir P|mv -T P P|mv -T P P|ln -s /none/N P|chmod 7N P|truncate -s 1 P" more, kind, "|")
             while (count--) {
                 line = kind[1 + int(rand() * kinds)]
                 while (sub(/P/, path(""), line)) continue
@@ -68,7 +68,7 @@ random_script() {
         random_script "$((seed + 1000))" 60 | sh >/dev/null
         hand_over
         cp -a . ../expected
-        script="$(random_script "$seed" "$count"); find . -printf '%p %y %m %n %l\n' | LC_ALL=C sort; grep -r '' . | LC_ALL=C sort"
+        script="$(random_script "$seed" "$count" '|ln -T P P|ln -T P P'); find . -printf '%p %y %m %n %l\n' | LC_ALL=C sort; grep -r '' . | LC_ALL=C sort"
         same "$(attempt "$script")" "$(cd ../expected && sh -c "$script")"
         stage apply >/dev/null
         same "$(contents_of .)" "$(contents_of ../expected)"

@@ -1,6 +1,9 @@
 // What a kernel asks of a stage.
 #include <unistd.h>
 
+#include <random>
+
+#include "base/path.h"
 #include "fs/stage/staged.h"
 #include "test/fs/guest.h"
 
@@ -94,6 +97,59 @@ TEST_F(StagedFiles, AFolderHasALinkForEachFolderInIt) {
 
     for (const char* name : {"d/new", "d/users"}) make_folders(lower / name, 0755);
     EXPECT_EQ(guest->attributes(folder).nlink, 5);
+}
+
+TEST_F(StagedFiles, TheNamesOfAHardLinkAreOneNodeEvenWhenRestored) {
+    const File file = guest->create(top, "first");
+    for (const char* name : {"second", "third"})
+        EXPECT_EQ(guest->link(file.node, top, name).node(), file.node);
+    ASSERT_EQ(remove(top, "first"), 0);
+    ASSERT_EQ(guest->rename(top, "third", top, "moved"), 0);
+    save_and_restore();
+    guest->write(file, "data");
+    EXPECT_EQ(read_file(store / "upper/moved"), "data");
+    for (const char* name : {"moved", "second"}) EXPECT_EQ(guest->walk(name), file.node);
+
+    guest->release(file);
+    for (const char* name : {"moved", "second"}) ASSERT_EQ(remove(top, name), 0);
+    EXPECT_NE(guest->create(top, "heir").node, file.node);
+}
+
+TEST_F(StagedFiles, RandomLinksAgreeWithAPlainFolderWhateverIsForgottenOrRestored) {
+    const Scratch plain;
+    for (const char* folder : {"x", "y"}) {
+        make_folders(lower / folder, 0755);
+        make_folders(plain / folder, 0755);
+    }
+    std::mt19937 random(1);
+    const auto pick = [&] { return format("{}/{}", "xy"[random() % 2], random() % 7); };
+    const auto error_of = [](int result) { return result < 0 ? errno : 0; };
+    for (int step = 0; step < 3000; ++step) {
+        const std::string one = pick(), two = pick(), host = plain / one, other = plain / two;
+        const std::uint64_t from = guest->walk(parent_path(one)), to = guest->walk(parent_path(two));
+        const unsigned kind = random() % 8;
+        if (!exists(host)) {
+            guest->make_node(from, file_name(one), S_IFREG | 0644).node();
+            plain.write(one, "");
+        } else if (kind < 2) {
+            ASSERT_EQ(guest->link(guest->walk(one), to, file_name(two)).error,
+                      error_of(::link(host.c_str(), other.c_str())));
+        } else if (kind < 5) {
+            ASSERT_EQ(guest->rename(from, file_name(one), to, file_name(two), kind - 2),
+                      error_of(::renameat2(AT_FDCWD, host.c_str(), AT_FDCWD, other.c_str(), kind - 2)));
+        } else if (kind < 7) {
+            ASSERT_EQ(remove(from, file_name(one)), error_of(::unlink(host.c_str())));
+        } else if (random() % 4 != 0) {
+            guest->send(FUSE_FORGET, random() % 2 == 0 ? from : guest->walk(one),
+                        bytes(fuse_forget_in{UINT64_MAX}));
+        } else {
+            save_and_restore();
+        }
+        if (!exists(host) || !exists(other)) continue;
+        const std::uint64_t node = guest->walk(one);
+        ASSERT_EQ(node == guest->walk(two), host_status(host).st_ino == host_status(other).st_ino) << step;
+        ASSERT_EQ(guest->attributes(node).nlink, host_status(host).st_nlink) << step;
+    }
 }
 
 }  // namespace

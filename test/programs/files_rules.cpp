@@ -175,6 +175,9 @@ void links() {
     require(::link("first", "second") == 0 && status_at("first").st_nlink == 2);
     require(status_at("first").st_ino == status_at("second").st_ino);
     write_all(file.get(), "b");
+    require(status_at("second").st_size == 2 && ::chmod("second", 0640) == 0 && mode_at("first") == 0640);
+    require(::link("second", "third") == 0 && status_at("first").st_nlink == 3);
+    require(::rename("third", "first") == 0 && ::unlink("third") == 0 && status_at("second").st_nlink == 2);
     require(::unlink("second") == 0 && read_file("first") == "ab" && status_of(file).st_nlink == 1);
 
     require(::unlink("first") == 0 && status_of(file).st_nlink == 0 && ::fchmod(file.get(), 0600) == 0);
@@ -183,6 +186,17 @@ void links() {
     const std::string target(4095, 't');
     std::string back(4096, '\0');
     require(::symlink(target.c_str(), "long") == 0 && ::readlink("long", back.data(), back.size()) == 4095);
+}
+
+void many_links() {
+    make_file("0", "data");
+    for (int name = 1; name < 20; ++name) require(::link("0", std::to_string(name).c_str()) == 0);
+    for (int name = 0; name < 20; ++name) {
+        require(status_at("19").st_nlink == 20U - name && read_file("19") == "data");
+        require(::unlink(std::to_string(name).c_str()) == 0);
+    }
+    make_file("heir");
+    require(read_file("heir").empty() && status_at("heir").st_nlink == 1);
 }
 
 void renames() {
@@ -257,6 +271,7 @@ int main(int count, char** arguments) {
                      {"set-id-bits", set_id_bits},
                      {"truncating-open", truncating_open},
                      {"links", links},
+                     {"many-links", many_links},
                      {"renames", renames},
                      {"listings", listings},
                      {"timestamps", timestamps}};

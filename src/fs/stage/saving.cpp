@@ -31,7 +31,7 @@ struct Staged::SavedNode {
 
 Staged::SavedNode Staged::save(const Node& node, const Carry& carry) {
     // A copy's files have other numbers. Only those that are in use must seem to keep theirs.
-    const bool in_use = node.type == S_IFDIR || node.is_open();
+    const bool in_use = node.type == S_IFDIR || node.is_open() || node.is_linked();
     SavedNode saved{node.id,
                     node.parent != nullptr ? node.parent->id : NodeId::none,
                     node.name,
@@ -101,12 +101,15 @@ void Staged::restore(std::string_view saved, const Carry& carry) {
     for (const SavedNode& node : nodes) {
         if (node.parent == NodeId::none) continue;
         if (nodes_.find({node.parent, node.name}) != nullptr) fail("malformed data: a name is there twice");
-        give_name(nodes_.get(node.id), nodes_.get(node.parent), Name(node.name).text());
+        give_name(node.id, nodes_.get(node.parent), Name(node.name).text());
     }
     for (const SavedNode& each : nodes) {
         Node& node = nodes_.get(each.id);
         within(format("the open file {} of a stage", printable(each.name)),
                [&] { reopen(node, each, carry); });
+        if (node.type != S_IFDIR && node.inode != 0 && node.has_name()) {
+            if (const auto found = layers_.find(path_of(node))) note_links(node, *found);
+        }
         node.references = each.references;
     }
 }

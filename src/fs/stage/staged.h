@@ -1,5 +1,5 @@
 // A stage as a file system: its layers, by node and handle. docs/staging.md says what a workload sees.
-// The members are defined in staged.cpp, files.cpp and saving.cpp.
+// The members are defined in staged.cpp, names.cpp, files.cpp and saving.cpp.
 #pragma once
 
 #include <mutex>
@@ -67,22 +67,29 @@ public:
 private:
     using Lock = std::unique_lock<std::mutex>;
 
-    struct Place {
+    // A node is known by its place. One that the stage has given several names is known by its inode alone.
+    struct Identity {
         NodeId folder = NodeId::none;
         std::string name;
+        std::uint64_t inode = 0;
 
-        bool operator==(const Place&) const = default;
-        std::size_t hash() const { return std::hash<std::string>()(name) ^ static_cast<std::size_t>(folder); }
+        bool operator==(const Identity&) const = default;
+        std::size_t hash() const {
+            return std::hash<std::string>()(name) ^ static_cast<std::size_t>(folder) ^ inode;
+        }
     };
 
     struct Node : NodeBase<Node> {
         bool is_open() const { return !handles.empty(); }
         bool may_shed() const { return id != NodeId::root; }
         bool has_name() const { return parent != nullptr || id == NodeId::root; }
+        bool is_linked() const { return identity.inode != 0; }
 
-        Place identity;
-        std::uint64_t inode = 0;          // As first seen, so that a copy does not change it.
-        std::map<Handle, short> handles;  // Each with its whole-file lock.
+        Identity identity;
+        std::vector<Identity> other_places;  // If it is linked: some, for when it loses its present name.
+        std::uint32_t links = 0;             // If it is linked: as last seen.
+        std::uint64_t inode = 0;             // As first seen, so that a copy does not change it.
+        std::map<Handle, short> handles;     // Each with its whole-file lock.
         Descriptor contents;    // For all of them, so that a reader follows the file when it is copied.
         bool is_upper = false;  // Of the contents.
         std::int64_t changed = 0, cached_version = -1;
@@ -107,10 +114,15 @@ private:
     std::string path_in(NodeId folder, const Name& name);
     Entry enter(Node& folder, const std::string& name, const Layers::Found& found);
     Entry enter_created(NodeId folder, const Name& name, const Fd& parent, const Creation& creation);
+    Entry enter_created(NodeId folder, const Name& name, const Layers::Found& found);
     Attributes describe(Node& node, struct statx status, bool is_upper);
     Attributes describe(Node& node);
-    void give_name(Node& node, Node& folder, const std::string& name);
-    void take_name(Node* node);
+    Node* find_linked(const Layers::Found& found);
+    void note_links(Node& node, const Layers::Found& found);
+    NodeId node_at(NodeId folder, const Name& name);
+    void give_name(NodeId id, Node& folder, const std::string& name);
+    void take_name(NodeId id, const Identity& place);
+    void remove_name(NodeId id, const Identity& place);
 
     void copy_up(Node& node, bool with_contents = true);
     Opened add_handle(Node& node, int flags);
