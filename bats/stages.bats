@@ -97,6 +97,19 @@ random_script() {
     run -1 as_user git rev-parse --quiet --verify HEAD
 }
 
+@test "the longest path that Linux takes works from the deepest folder that it can name" {
+    deep=$(printf '%0255d/' {1..15})
+    long=$deep$(printf '%0255d' 0)
+    script="set -e; echo more >>$long; cd -P $deep; mkdir -p $deep; echo new >$long; cat $long; cd -P $deep; ln -s far link"
+    mkdir -p "$deep"
+    echo old >"$long"
+    hand_over
+    same "${#long} $(attempt "$script")" "4095 new"
+    same "$(stage diff | grep '^+[a-z]' | sort)" +far +more +new
+    stage apply >/dev/null
+    same "$(cat "$long" && cd -P "$deep" && cat "$long")" old more new
+}
+
 @test "a bind mount with the option staged is staged" {
     needs_root
     cd "$BUNDLE"

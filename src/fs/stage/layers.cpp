@@ -5,7 +5,6 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <climits>
 
 #include "base/file.h"
 #include "base/path.h"
@@ -207,7 +206,7 @@ void Layers::sync_copies() {
 }
 
 Fd Layers::make_way_for(const std::string& path) {
-    if (path.size() >= PATH_MAX) refuse(ENAMETOOLONG);
+    if (path.size() > longest_path) refuse(ENAMETOOLONG);
     if (!screen_.is_temporary && is_within_any(path, screen_.excluded)) refuse(EACCES);
     if (find_lower(path)) refuse(EEXIST);
     copy_up(parent_path(path));

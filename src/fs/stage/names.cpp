@@ -1,8 +1,6 @@
 // Which node each name has, and making, linking, moving and removing names.
 #include <unistd.h>
 
-#include <climits>
-
 #include "base/error.h"
 #include "base/path.h"
 #include "fs/stage/staged.h"
@@ -15,7 +13,7 @@ std::string Staged::path_of(const Node& node) {
     for (const Node* step = &node; step->id != NodeId::root; step = step->parent) {
         // A file may have another name, which ESTALE makes the client look up again.
         if (step->parent == nullptr) refuse(step->type == S_IFDIR ? ENOENT : ESTALE);
-        if (path.size() >= PATH_MAX) refuse(ENAMETOOLONG);
+        if (path.size() > longest_path) refuse(ENAMETOOLONG);
         path.insert(0, '/' + step->name);
     }
     return path.empty() ? "/" : path;

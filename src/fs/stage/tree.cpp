@@ -5,8 +5,6 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include <climits>
-
 #include "base/file.h"
 #include "base/random.h"
 #include "fs/status.h"
@@ -34,7 +32,12 @@ bool remove_unless_folder(const Fd& parent, const std::string& name) {
 }  // namespace
 
 Fd Tree::open(const std::string& path, int flags) const {
-    return Fd(open_beneath(top_, path == "/" ? "." : path.c_str() + 1, flags));
+    // Linux takes only so much of a path at once. A store's own folders may lengthen a stage's longest.
+    const bool in_parts = path.size() > PATH_MAX && path.size() < longest_path + PATH_MAX;
+    const std::size_t cut = in_parts ? path.find('/', path.size() - PATH_MAX) : std::string::npos;
+    if (cut == std::string::npos) return Fd(open_beneath(top_, path == "/" ? "." : path.c_str() + 1, flags));
+    const Fd folder = open(path.substr(0, cut), O_PATH | O_DIRECTORY);
+    return Fd(folder ? open_beneath(folder, &path[cut + 1], flags) : -1);
 }
 
 std::optional<Tree::Found> Tree::find(const std::string& path) const {

@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <sys/stat.h>
 
+#include <climits>
 #include <optional>
 #include <string>
 #include <vector>
@@ -11,6 +12,10 @@
 #include "base/fd.h"
 
 namespace runcell::fs {
+
+// In a stage: room for the longest path that Linux takes, from the deepest folder that it can name. There
+// must be some limit, since a review holds every path whole.
+inline constexpr std::size_t longest_path = 2 * PATH_MAX;
 
 class Tree {
 public:
