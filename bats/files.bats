@@ -129,14 +129,14 @@ has_got() { [[ $(grep -c got "$2.out") == "$1" ]]; }
     same "$output" "${ways[@]/%/ synced EIO}" "dd: error writing '/full/file': No space left on device" "8 0"
 }
 
-@test "the host's changes show at once in a bind mount, and soon in the root" {
+@test "the host's changes show at once in a bind mount and in the root" {
     echo old | tee {data,rootfs}/{same-size,removed,replaced,grown} single
     add_bind single /single
     workload 'exec 4<data/grown; cat - <&4 >/dev/null
         look() { cat $1/same-size $1/removed $1/replaced $1/made 2>/dev/null | xargs; ls $1 | grep -c made; }
         look data; look .; cat single; echo ready; read go
         look data; cat - single <&4
-        until [ "$(look . | xargs)" = "new new new 1" ]; do sleep 0.1; done'
+        look .'
     mkfifo input
     runcell run --detach "$ID" <>input &>"$ID.out" || { cat "$ID.out" && false; }
     eventually has_printed ready
@@ -151,7 +151,7 @@ has_got() { [[ $(grep -c got "$2.out") == "$1" ]]; }
     echo rewritten >single
     echo go >input
     eventually has_status stopped
-    same "$(cat "$ID.out")" "old old old" 0 "old old old" 0 old ready "new new new" 1 more rewritten
+    same "$(cat "$ID.out")" "old old old" 0 "old old old" 0 old ready "new new new" 1 more rewritten "new new new" 1
 }
 
 @test "a file that the host keeps replacing can always be read" {

@@ -151,6 +151,7 @@ void Server::handle(const protocol::HoldContainer& request, Channel& host) {
     try {
         const protocol::Held description = tasks_.at(first_task).hold();
         ::sync();
+        release_closed_files();
         host.send(description);
         while (wait_readable({host.socket().get(), listener.get()}) == 1) {
             if (Fd connection = accept_host(listener))

@@ -46,6 +46,12 @@ void raise_limits() {
     write_setting("/proc/sys/vm/overcommit_memory", "1");
 }
 
+// Nothing is refused if this fails, as under a kernel without our patches.
+void pull_trigger(const char* path) noexcept {
+    const Fd trigger(::open(path, O_WRONLY | O_CLOEXEC));
+    [[maybe_unused]] const ssize_t written = ::write(trigger.get(), "1", 1);
+}
+
 void set_clock(std::int64_t wall_time_ns) {
     const timespec now{wall_time_ns / 1'000'000'000, wall_time_ns % 1'000'000'000};
     check(::clock_settime(CLOCK_REALTIME, &now), "set the clock");
@@ -100,10 +106,12 @@ std::string export_path(const std::string& name) {
     return format("{}/{}", exports, name);
 }
 
-// Nothing is refused if this fails, as under a kernel without our patch: the cache expires within a second.
 void expire_cached_files() noexcept {
-    const Fd trigger(::open("/sys/module/fuse/parameters/expire", O_WRONLY | O_CLOEXEC));
-    [[maybe_unused]] const ssize_t written = ::write(trigger.get(), "1", 1);
+    pull_trigger("/sys/module/fuse/parameters/expire");
+}
+
+void release_closed_files() noexcept {
+    pull_trigger("/sys/module/fuse/parameters/release_spares");
 }
 
 void report_to_console(std::string_view message) noexcept {

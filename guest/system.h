@@ -22,6 +22,9 @@ std::string export_path(const std::string& name);
 // Makes all that the host has done to its files so far show at once.
 void expire_cached_files() noexcept;
 
+// The kernel keeps the handles of files that were closed lately, and a checkpoint would take those for open.
+void release_closed_files() noexcept;
+
 void report_to_console(std::string_view message) noexcept;
 
 }  // namespace runcell::guest

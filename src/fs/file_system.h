@@ -77,11 +77,12 @@ struct OpenOptions {
 };
 
 struct Opened {
-    enum class Cache { bypass, refill, keep };
+    enum class Cache { bypass, refill, keep, keep_listing };
 
     Handle handle{};
     Cache cache = Cache::bypass;  // What to do with cached contents.
     bool wants_flush = false;
+    bool is_reusable = false;  // Once it is closed, the client may keep it a while for the next reader.
 };
 
 // Of a file whose ctime is `changed`. The client itself notices a new size or mtime; this also catches a
@@ -136,12 +137,15 @@ struct Listing {
 // contents from the file, and on restoring it puts them into an empty one.
 using Carry = std::function<void(const Fd& file)>;
 
+class ChangeWatch;
+
 class FileSystem {
 public:
     virtual ~FileSystem() = default;
 
     virtual void reset() = 0;  // The client is gone, with all its nodes, handles and locks.
     virtual void show_devices(bool /*shown*/) {}  // Whether the client heeds Attributes::device.
+    virtual ChangeWatch* changes() { return nullptr; }
 
     // The client's nodes, handles and locks, by name: a stored format. They are restored into a server that
     // has had no client yet, over the same tree or a copy of it.

@@ -5,13 +5,18 @@
 
 namespace runcell::fs {
 
-inline constexpr long system_calls[] = {
-    SYS_capget,     SYS_capset,    SYS_copy_file_range, SYS_fallocate, SYS_fchmodat,   SYS_fchownat,
-    SYS_fcntl,      SYS_fdatasync, SYS_flock,           SYS_fstatfs,   SYS_fsync,      SYS_ftruncate,
-    SYS_getdents64, SYS_getxattr,  SYS_linkat,          SYS_listxattr, SYS_lseek,      SYS_mkdirat,
-    SYS_mknodat,    SYS_openat,    SYS_preadv,          SYS_pwritev2,  SYS_readlinkat, SYS_removexattr,
-    SYS_renameat,   SYS_renameat2, SYS_setfsgid,        SYS_setfsuid,  SYS_setxattr,   SYS_statx,
-    SYS_symlinkat,  SYS_syncfs,    SYS_unlinkat,        SYS_utimensat, SYS_fchmod,     SYS_openat2,
-    SYS_sendfile};
+inline constexpr long system_calls[] = {SYS_capget,     SYS_capset,        SYS_copy_file_range,
+                                        SYS_fallocate,  SYS_fchmodat,      SYS_fchownat,
+                                        SYS_fcntl,      SYS_fdatasync,     SYS_flock,
+                                        SYS_fstatfs,    SYS_fsync,         SYS_ftruncate,
+                                        SYS_getdents64, SYS_getxattr,      SYS_linkat,
+                                        SYS_listxattr,  SYS_lseek,         SYS_mkdirat,
+                                        SYS_mknodat,    SYS_openat,        SYS_preadv,
+                                        SYS_pwritev2,   SYS_readlinkat,    SYS_removexattr,
+                                        SYS_renameat,   SYS_renameat2,     SYS_setfsgid,
+                                        SYS_setfsuid,   SYS_setxattr,      SYS_statx,
+                                        SYS_symlinkat,  SYS_syncfs,        SYS_unlinkat,
+                                        SYS_utimensat,  SYS_fchmod,        SYS_openat2,
+                                        SYS_sendfile,   SYS_fanotify_mark, SYS_name_to_handle_at};
 
 }  // namespace runcell::fs

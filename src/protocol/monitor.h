@@ -24,8 +24,8 @@ struct ConnectToGuest {};  // With a socket, which is bridged to the guest's ini
 
 struct AwaitGuest {};  // Answered with the monitor's phases once the guest's init listens.
 
-// With the root's descriptor, and a socket. At the end of input from that, the monitor lets go of the
-// export's files and locks, and then of the socket. Answered with Done.
+// With the root's descriptor, a socket, and an fs::ChangeWatch::MountTable. At the end of input from the
+// socket, the monitor lets go of the export's files and locks, and then of the socket. Answered with Done.
 struct AddExport {
     std::string name;
     fs::Authority authority;

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <span>
 #include <vector>
 
@@ -53,6 +54,9 @@ public:
 
     // Saves while the guest is stopped and the device rests. Loads before activate.
     virtual void persist(Archive& archive) = 0;
+
+    // Called when input from the host has been read, and before the guest can see it.
+    std::function<void()> before_input = [] {};
 };
 
 }  // namespace runcell::virtio

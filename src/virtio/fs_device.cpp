@@ -20,6 +20,13 @@ Description FsDevice::describe() const {
 void FsDevice::activate(const Activation& activation) {
     urgent_ = &activation.queue(0);
     requests_ = &activation.queue(1);
+    server_.share_memory([&memory = requests_->memory()](std::uint64_t address, std::uint64_t size) {
+        try {
+            return memory.slice(address, size);
+        } catch (const std::exception&) {
+            fs::refuse(EFAULT);
+        }
+    });
     start_serving();
 }
 
@@ -74,9 +81,15 @@ void FsDevice::stop_threads() {
 
 void FsDevice::serve_queues() {
     Queue &urgent = *urgent_, &requests = *requests_;
+    const int alarm = server_.changes() != nullptr ? server_.changes()->alarm().get() : -1;
     // Urgent requests are those that forget nodes: a backlog of them holds memory and deleted files.
     while (!stopping_) {
-        const auto ready = wait_readable({urgent.kick().get(), requests.kick().get(), stop_event_.get()});
+        const auto ready =
+            wait_readable({urgent.kick().get(), requests.kick().get(), stop_event_.get(), alarm});
+        if (ready == 3) {  // A guest that only polls its cache asks nothing, and is sent nothing.
+            before_input();
+            continue;
+        }
         Queue& queue = ready == 0 ? urgent : requests;
         clear_event(queue.kick());
         while (!stopping_) {
@@ -93,7 +106,7 @@ void FsDevice::serve_queues() {
 
 void FsDevice::serve(Queue& queue, const Chain& chain) {
     const std::size_t written = server_.serve(chain.readable.pieces(), chain.writable.pieces());
-    ++requests_served_;
+    before_input();
     queue.push(chain, written);
     queue.notify();
 }

@@ -36,8 +36,6 @@ public:
     void rest(bool resting) noexcept override;
     void persist(Archive&) override {}  // The server is saved apart, since its exports come later.
 
-    std::uint64_t requests_served() const { return requests_served_; }
-
 private:
     std::thread start_thread(Queue& queue, std::function<void()> body);
     void start_serving();
@@ -51,7 +49,6 @@ private:
     fs::FuseServer& server_;
     std::function<void()> confine_thread_;
     virtio_fs_config config_{};
-    std::atomic<std::uint64_t> requests_served_ = 0;
 
     Queue *urgent_ = nullptr, *requests_ = nullptr;
     Fd stop_event_ = make_event();

@@ -187,6 +187,7 @@ bool NetDevice::give_frame(std::uint16_t tag, const Port& port) {
     front.header.buffers = 1;
     room_for_front.write(front);
     room_for_front.write(Tag{htons(ETH_P_8021Q), htons(tag)});
+    before_input();
     to_guest_->push(*chain, sizeof(Front) + sizeof(Tag) + rest);
     return true;
 }

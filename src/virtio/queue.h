@@ -60,6 +60,7 @@ public:
           Interrupt interrupt, OnBroken on_broken);
 
     std::uint16_t size() const { return state_.size; }
+    const GuestMemory& memory() const { return memory_; }
 
     // Readable when the guest has added chains. Clear it with clear_event, then pop until there is nothing:
     // only a pop that finds nothing asks the guest for the next kick.

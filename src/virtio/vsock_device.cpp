@@ -141,6 +141,7 @@ bool VsockDevice::give_packet() {
         return false;
     }
     front.write(*header);
+    before_input();
     to_guest_->push(*chain, sizeof(Header) + header->length);
     return true;
 }

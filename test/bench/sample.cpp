@@ -59,6 +59,10 @@ public:
             fail("it never printed \"{}\": {}", subject_.markers[next_marker_].text, tail());
         }
         if (!subject_.total.empty()) times_[subject_.total] = milliseconds_of(last_marker_ - first_marker_);
+        for (const std::string& line : split(subject_.times_itself ? text_ : "", '\n')) {
+            const std::vector<std::string> sides = split(line.substr(1), '=');
+            times_[sides.at(0)] = Json::number(sides.at(1));
+        }
         return times_;
     }
 
@@ -103,13 +107,11 @@ private:
 };
 
 void add_from_log(Json& sample, const std::string& log) {
-    constexpr std::string_view requests = "file requests served: ", pages = "pages brought in: ";
     for (const std::string& line : split(read_file(log), '\n')) {
         const auto message = Field(Json::parse(line))["msg"].as<std::string>();
-        if (message.starts_with(requests))
-            sample["counts"]["fuseRequests"] = Json::number(message.substr(requests.size()));
-        if (message.starts_with(pages)) {
-            for (const std::string& count : split(message.substr(pages.size()), ' '))
+        for (const std::string_view counted : {"file requests served: ", "pages brought in: "}) {
+            if (!message.starts_with(counted)) continue;
+            for (const std::string& count : split(message.substr(counted.size()), ' '))
                 sample["counts"][split(count, '=').at(0)] = Json::number(split(count, '=').at(1));
         }
         if (!message.starts_with("phases of ")) continue;

@@ -29,6 +29,7 @@ struct Subject {
     std::vector<Step> steps;
     std::vector<Marker> markers;
     std::string total;                      // If named: the time from the first marker to the last.
+    bool times_itself = false;              // It prints "@METRIC=MILLISECONDS" lines.
     std::string input;                      // It is there from the launch, and never ends.
     std::string folder = ".";               // Where its commands start.
     std::string log;                        // Where runcell writes its phases, if it is runcell.

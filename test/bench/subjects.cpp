@@ -242,6 +242,31 @@ std::vector<Subject> files_group() {
              "IN_CGROUP=1 noreplace-smp clearcpuid=cx16 init_on_alloc=1 noapictimer /bin/sh /file-work")});
 }
 
+// test/bench/batch has made the files, in busybox's root.
+std::vector<Subject> small_files_group() {
+    const auto working = [](const Runtime& runtime, const std::string& place) {
+        const std::string bundle =
+            make_bundle(place, {"/filespeed", place == "root" ? "/work" : "/mounted"}, [&](Json& config) {
+                config["root"]["readonly"] = false;
+                if (place == "root") return;
+                config["mounts"].push_back(
+                    Json::object({{"destination", "/mounted"},
+                                  {"source", absolute_path("busybox/work")},
+                                  {"options", Json::array({"bind", place == "stage" ? "staged" : "rw"})}}));
+            });
+        Subject subject = running(runtime, format("{} {}", runtime.name, place), bundle);
+        subject.steps[0].metric.clear();
+        subject.times_itself = true;
+        return subject;
+    };
+    const Runtime kvm = runcell_with({"--accel", "kvm", "--records", absolute_path("records")}),
+                  runc = peer("runc");
+    std::vector subjects{working(kvm, "root"), working(kvm, "bind"), working(kvm, "stage"),
+                         working(runc, "root"), working(runc, "bind")};
+    if (exists("baseline")) subjects.push_back(working(baseline_with({"--accel", "kvm"}), "bind"));
+    return subjects;
+}
+
 std::vector<Subject> staged_group() {
     return timing_file_work(
         {doing_file_work("staged files", true), doing_file_work("unstaged files", false)});
@@ -320,6 +345,7 @@ std::vector<Subject> subjects_of(const std::string& group) {
                                                                    {"host", host_group},
                                                                    {"software", software_group},
                                                                    {"files", files_group},
+                                                                   {"small-files", small_files_group},
                                                                    {"network", network_group},
                                                                    {"staged", staged_group},
                                                                    {"restore", restore_group},

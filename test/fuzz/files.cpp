@@ -82,7 +82,12 @@ std::string send(fs::FuseServer& server, fuse_in_header header, const std::strin
 // So that small node ids and handles mean something from the start.
 void mount_and_open(fs::FuseServer& server, std::uint64_t top) {
     std::string init, open;
-    append(init, fuse_init_in{FUSE_KERNEL_VERSION, FUSE_KERNEL_MINOR_VERSION, 0, UINT32_MAX});
+    append(init, fuse_init_in{FUSE_KERNEL_VERSION,
+                              FUSE_KERNEL_MINOR_VERSION,
+                              0,
+                              UINT32_MAX,
+                              fs::abi::watched >> 32,
+                              {0, 0, 8}});
     append(open, fuse_open_in{O_RDWR});
     send(server, {.opcode = FUSE_INIT}, init);
     send(server, {.opcode = FUSE_LOOKUP, .nodeid = FUSE_ROOT_ID}, {"tree", 5});
@@ -105,11 +110,21 @@ std::shared_ptr<fs::Staged> stage_of_tree(const Fd& arena) {
 using Coherence = fs::Passthrough::Coherence;
 
 struct Served {
-    Served(const Fd& arena, Coherence coherence, bool staged) {
+    Served(const Fd& arena, Coherence coherence, bool staged, bool watched) {
+        if (watched) files.changes()->open(4);
+        share_memory();
         files.add_export("tree", open_file("tree", O_PATH, 0, arena.get()), {{user}, {user}}, coherence);
         if (staged) server.graft("tree", stage_of_tree(arena));
     }
 
+    void share_memory() {
+        server.share_memory([this](std::uint64_t address, std::uint64_t size) {
+            if (address > ram.size() || size > ram.size() - address) fs::refuse(EFAULT);
+            return std::span(ram).subspan(address, size);
+        });
+    }
+
+    std::vector<std::byte> ram{sizeof(std::uint64_t) * (fs::ChangeTable::slot_count + 1)};
     fs::Passthrough files{open_folder("/proc/self/fd"), 24, 8};
     fs::FuseServer server{files};
 };
@@ -155,7 +170,8 @@ void run(Input& input) {
     const std::string stamps = stamps_of(path + "/tree");
     {
         const auto coherence = input.PickValueInArray({Coherence::within_a_second, Coherence::at_once});
-        auto served = std::make_unique<Served>(arena, coherence, staged);
+        const bool watched = input.ConsumeIntegralInRange(0, 3) == 0;  // Ending a watch is slow.
+        auto served = std::make_unique<Served>(arena, coherence, staged, watched);
         mount_and_open(served->server, staged ? tag + FUSE_ROOT_ID : FUSE_ROOT_ID + 1);
         while (input.remaining_bytes() > 0) {
             if (mostly_below<std::uint8_t>(input, 16) == 15) {
@@ -163,8 +179,12 @@ void run(Input& input) {
                 if (!accepts([&] { saved = served->server.save([](const Fd&) {}); })) break;
                 damage(saved, input);
                 served.reset();
-                served = std::make_unique<Served>(arena, coherence, staged);
-                if (!accepts([&] { served->server.restore(saved, [](const Fd&) {}); })) break;
+                served = std::make_unique<Served>(arena, coherence, staged, watched);
+                if (!accepts([&] {
+                        served->server.restore(saved, [](const Fd&) {});
+                        served->share_memory();
+                    }))
+                    break;
             }
             // The two numbers past the kernel's own stand for ours.
             auto opcode = mostly_below<std::uint32_t>(input, 56);
@@ -176,6 +196,7 @@ void run(Input& input) {
                                         .gid = input.ConsumeBool() ? 0 : user};
             const std::string reply = send(served->server, header, any_body(input),
                                            8192 >> mostly_below<std::uint8_t>(input, 1) % 14);
+            served->files.changes()->publish();
             require(reply.find(secret) == std::string::npos, "the secret is not read");
         }
     }

@@ -14,6 +14,8 @@ inline constexpr std::uint64_t direct_io_allow_mmap = 1ULL << 36;
 
 // Our own additions, which firmware/patches explain.
 inline constexpr std::uint64_t host_devices = 1ULL << 63;
+inline constexpr std::uint64_t watched = 1ULL << 62;
+inline constexpr std::uint32_t open_reusable = 1U << 31;
 inline constexpr unsigned attr_device_shift = 16, attr_restrictions_shift = 8;
 inline constexpr std::uint32_t map_opcode = 8192, written_back_opcode = 8193;
 inline constexpr std::uint32_t stale_folder = 1, stale_file = 2, stale_everything = 4, write_back = 8;

@@ -58,10 +58,11 @@ timespec to_time(bool now, std::uint64_t whole, std::uint32_t fraction) {
 
 }  // namespace
 
-fuse_init_out negotiate(const fuse_init_in& offer) {
+fuse_init_out negotiate(const fuse_init_in& offer, bool can_watch) {
     if (offer.major != FUSE_KERNEL_VERSION) refuse(EPROTO);
     if ((offer.flags & required_features) != required_features) refuse(EPROTO);
-    const std::uint64_t features = (std::uint64_t{offer.flags2} << 32 | offer.flags) & wanted_features;
+    const std::uint64_t features = (std::uint64_t{offer.flags2} << 32 | offer.flags) &
+                                   (wanted_features | (can_watch ? abi::watched : 0));
     return {
         .major = FUSE_KERNEL_VERSION,
         .minor = abi::minor_version,
@@ -122,6 +123,8 @@ fuse_open_out to_wire(const Opened& opened) {
     fuse_open_out out{.fh = static_cast<std::uint64_t>(opened.handle)};
     if (opened.cache == Opened::Cache::bypass) out.open_flags |= FOPEN_DIRECT_IO;
     if (opened.cache == Opened::Cache::keep) out.open_flags |= FOPEN_KEEP_CACHE;
+    if (opened.cache == Opened::Cache::keep_listing) out.open_flags |= FOPEN_KEEP_CACHE | FOPEN_CACHE_DIR;
+    if (opened.is_reusable) out.open_flags |= abi::open_reusable;
     if (!opened.wants_flush) out.open_flags |= FOPEN_NOFLUSH;
     return out;
 }

@@ -8,7 +8,7 @@ namespace runcell::fs {
 
 inline constexpr std::uint32_t largest_transfer = 1 << 20;
 
-fuse_init_out negotiate(const fuse_init_in& offer);
+fuse_init_out negotiate(const fuse_init_in& offer, bool can_watch);
 
 fuse_entry_out to_wire(const Entry& entry);
 fuse_attr_out to_wire(const Attributes& attributes);

@@ -4,13 +4,29 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <cstring>
+#include <numeric>
 
 #include "base/archive.h"
 #include "base/error.h"
+#include "base/field.h"
 #include "base/scatter_list.h"
 #include "fs/fuse/encoding.h"
 
 namespace runcell::fs {
+namespace {
+
+struct SavedServer {
+    std::vector<std::string> parts;  // The host's files, and then each graft.
+    ChangeTable::Place table_place;
+
+    void persist(Archive& archive) {
+        archive(parts);
+        archive.since(1, table_place);
+    }
+};
+
+}  // namespace
 
 // One request and its reply. Each handler takes its arguments, calls the file system and answers.
 class FuseServer::Exchange {
@@ -21,6 +37,7 @@ public:
     std::size_t run() {
         if (in_.size() < sizeof header_) return 0;
         header_ = in_.read<fuse_in_header>();
+        ++server_.requests_[header_.opcode < server_.requests_.size() ? header_.opcode : 0];
         if (header_.opcode == FUSE_FORGET || header_.opcode == FUSE_BATCH_FORGET) {
             attempt();
             return 0;
@@ -179,9 +196,20 @@ private:
     }
 
     void init() {
-        const fuse_init_out terms = negotiate(in_.read<fuse_init_in>());
+        const auto offer = in_.read<fuse_init_in>();
+        const ChangeWatch* changes = server_.changes();
+        const fuse_init_out terms =
+            negotiate(offer, changes != nullptr && changes->group() && server_.guest_memory_);
+        const std::uint64_t features = std::uint64_t{terms.flags2} << 32;
         server_.unmount();
-        files_->show_devices((std::uint64_t{terms.flags2} << 32 & abi::host_devices) != 0);
+        files_->show_devices((features & abi::host_devices) != 0);
+        if ((features & abi::watched) != 0) {
+            std::memcpy(&server_.table_place_.clock, &offer.unused[0], sizeof(std::uint64_t));
+            std::memcpy(&server_.table_place_.slots, &offer.unused[2], sizeof(std::uint64_t));
+        } else {
+            server_.table_place_ = {};
+        }
+        server_.attach_table();
         out_.write(terms);
         server_.mounted_ = true;
     }
@@ -401,9 +429,37 @@ bool FuseServer::is_slow(Buffers request) {
 
 void FuseServer::unmount() {
     if (!mounted_.exchange(false)) return;
+    if (std::exchange(table_place_, {}) != ChangeTable::Place{} && changes() != nullptr)
+        changes()->attach(std::nullopt);
     files_.reset();
     const std::lock_guard lock(mutex_);
     for (const auto& [tag, graft] : grafts_) graft.files->reset();
+}
+
+void FuseServer::share_memory(ChangeTable::Memory memory) {
+    guest_memory_ = std::move(memory);
+    attach_table();
+}
+
+void FuseServer::attach_table() {
+    if (table_place_ == ChangeTable::Place{} || changes() == nullptr) return;
+    changes()->attach(ChangeTable(guest_memory_, table_place_));
+}
+
+std::string FuseServer::count_requests() const {
+    constexpr Named<std::uint32_t> kinds[] = {
+        {"lookup", FUSE_LOOKUP},   {"getattr", FUSE_GETATTR}, {"getxattr", FUSE_GETXATTR},
+        {"open", FUSE_OPEN},       {"opendir", FUSE_OPENDIR}, {"readdirplus", FUSE_READDIRPLUS},
+        {"read", FUSE_READ},       {"create", FUSE_CREATE},   {"write", FUSE_WRITE},
+        {"release", FUSE_RELEASE}, {"unlink", FUSE_UNLINK},   {"forget", FUSE_FORGET}};
+    std::uint64_t others = std::accumulate(requests_.begin(), requests_.end(), std::uint64_t{});
+    std::string counts = format("requests={}", others);
+    for (const auto& [name, opcode] : kinds) {
+        const std::uint64_t count = requests_[opcode];
+        counts += format(" {}={}", name, count);
+        others -= std::min(count, others);
+    }
+    return format("{} others={}", counts, others);
 }
 
 void FuseServer::graft(const std::string& name, std::shared_ptr<FileSystem> files) {
@@ -419,18 +475,19 @@ void FuseServer::remove_graft(const std::string& name) {
 
 std::string FuseServer::save(const Carry& carry) {
     const std::lock_guard lock(mutex_);
-    std::vector<std::string> parts = {files_.save(carry)};
-    for (const auto& [tag, graft] : grafts_) parts.push_back(graft.files->save(carry));
-    return encode(parts);
+    SavedServer saved{{files_.save(carry)}, table_place_};
+    for (const auto& [tag, graft] : grafts_) saved.parts.push_back(graft.files->save(carry));
+    return encode(saved);
 }
 
 void FuseServer::restore(std::string_view saved, const Carry& carry) {
     const std::lock_guard lock(mutex_);
-    const auto parts = decode<std::vector<std::string>>(saved);
+    const auto [parts, table_place] = decode<SavedServer>(saved);
     if (parts.size() != grafts_.size() + 1) fail("it had another number of stages");
     auto part = parts.begin();
     files_.restore(*part, carry);
     for (const auto& [tag, graft] : grafts_) graft.files->restore(*++part, carry);
+    table_place_ = table_place;
     mounted_ = true;
 }
 

@@ -1,12 +1,13 @@
 #pragma once
 
+#include <array>
 #include <atomic>
 #include <cstddef>
 #include <map>
 #include <memory>
 #include <mutex>
 
-#include "fs/file_system.h"
+#include "fs/change_watch.h"
 #include "fs/memory_account.h"
 
 namespace runcell::fs {
@@ -17,6 +18,12 @@ public:
     explicit FuseServer(FileSystem& files) : files_(files) {}
 
     void charge_to(MemoryAccount& account) { account_ = &account; }  // Before the first request.
+
+    // Before the first request, and after a restore. Without it a guest caches no host file for long.
+    void share_memory(ChangeTable::Memory memory);
+    ChangeWatch* changes() const { return files_.changes(); }
+
+    std::string count_requests() const;  // "lookup=12 open=3 ..."
 
     // Returns the size of the reply: 0 for a request that takes none or left no room for one.
     // Whatever the request holds, the worst outcome is an error in the reply.
@@ -47,10 +54,15 @@ private:
     std::shared_ptr<FileSystem> find_graft(Tag tag);
     Tag tag_of(const std::string& name);  // 0 if there is none.
 
+    void attach_table();
+
     class Exchange;
 
     FileSystem& files_;
     MemoryAccount* account_ = nullptr;
+    ChangeTable::Memory guest_memory_;
+    ChangeTable::Place table_place_;                         // Zeros if the guest has none.
+    std::array<std::atomic<std::uint64_t>, 64> requests_{};  // By opcode.
     std::atomic<bool> mounted_ = false;
     std::mutex mutex_;
     std::map<Tag, Graft> grafts_;

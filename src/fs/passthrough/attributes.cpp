@@ -70,7 +70,9 @@ void Passthrough::clear_set_id(const Node& node, const Fd& file, bool asked) {
     const struct statx status = examine(file);
     const bool keeps_group = (status.stx_mode & S_IXGRP) == 0 && authority.can_keep_set_gid(status.stx_gid);
     const mode_t mode = status.stx_mode & ~(keeps_group ? S_ISUID : S_ISUID | S_ISGID);
-    if (mode != status.stx_mode) change_mode(file, mode);
+    if (mode == status.stx_mode) return;
+    change_mode(file, mode);
+    changes_.note(node.id, ChangeTable::names_and_attributes);
 }
 
 Attributes Passthrough::change(NodeId id, const Changes& changes) {

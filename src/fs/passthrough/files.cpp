@@ -11,16 +11,6 @@ namespace {
 
 constexpr std::size_t handle_limit = 1 << 17;
 
-Opened::Cache cache_policy(Node& node, int flags) {
-    // A fresh listing brings every entry's attributes with it; a cached one costs a request for each.
-    if (!node.mount->cached || node.type == S_IFDIR) return Opened::Cache::bypass;
-    // What is written is dropped from the cache as soon as the guest sees the new mtime, so a writer
-    // is spared the copy. Only a cached write, though, tells the guest that it cleared a set-id bit.
-    if ((flags & O_ACCMODE) == O_WRONLY && !node.set_id) return Opened::Cache::bypass;
-
-    return keep_if_unchanged(node.changed, node.cached_version);
-}
-
 }  // namespace
 
 // Lends a descriptor to a call that may take long, and gives up the lock meanwhile. The handle and
@@ -65,9 +55,9 @@ void Passthrough::require_room_for_descriptor() const {
     if (!budget_.can_hold_another()) refuse(ENFILE);
 }
 
-// Every process keeps its program and libraries open, so readers of the root share a descriptor.
+// Every process keeps its program and libraries open, so readers share a descriptor.
 Descriptor Passthrough::open_contents(Node& node, int flags) {
-    const bool shares = flags == O_RDONLY && node.mount->cached;
+    const bool shares = flags == O_RDONLY && (node.mount->cached || node.is_watched());
     if (Descriptor reader = shares ? node.shared_reader.lock() : nullptr) return reader;
     require_room_for_descriptor();
     Descriptor file = reopen(*nodes_.descriptor(node), flags);
@@ -79,10 +69,14 @@ Opened Passthrough::add_handle(Node& node, Descriptor file, int flags) {
     if (handles_.size() >= handle_limit) refuse(ENFILE);
     const Handle handle{++last_handle_};
     const bool writable = (flags & O_ACCMODE) != O_RDONLY;
+    if (writable) ++node.writers;
     const Opened::Cache cache = cache_policy(node, flags);
     node.open_files.push_back(file);
     handles_.emplace(handle, OpenFile{&node, std::move(file), writable, cache != Opened::Cache::bypass});
-    return {handle, cache, writable && node.mount->backing == Backing::other};
+    // Those that the guest keeps must not crowd out those that it needs.
+    const bool is_reusable = !writable && node.is_watched() && cache != Opened::Cache::bypass &&
+                             budget_.limit() >= 1024 && handles_.size() < budget_.limit() / 8;
+    return {handle, cache, writable && node.mount->backing == Backing::other, is_reusable};
 }
 
 Opened Passthrough::open(NodeId id, const OpenOptions& options) {
@@ -92,6 +86,9 @@ Opened Passthrough::open(NodeId id, const OpenOptions& options) {
     const int flags = options.flags & (O_ACCMODE | O_TRUNC);
     if (node.sealed() && flags == O_RDONLY) return add_handle(node, nullptr, flags);
 
+    watch(node);
+    if ((flags & O_ACCMODE) == O_RDWR && node.is_watched())
+        has_no_other_writer(node);  // While it can be known.
     Descriptor file = open_contents(node, flags);
     if ((flags & O_TRUNC) != 0) clear_set_id(node, *file, options.clear_set_id);
     return add_handle(node, std::move(file), flags);
@@ -120,6 +117,7 @@ Passthrough::OpenFile& Passthrough::host_file(Handle handle) {
 Passthrough::OpenFile& Passthrough::file_to_write(Handle handle, bool asked_to_clear_set_id) {
     OpenFile& open = host_file(handle);
     if (!open.writable) refuse(EBADF);
+    watch(*open.node);  // Or the write would seem to be through another node of the same file.
     clear_set_id(*open.node, *open.file, asked_to_clear_set_id);
     return open;
 }
@@ -143,6 +141,7 @@ void Passthrough::close(Handle handle) {
     Node& node = *open.node;
     if (const auto locks = locks_.find(node.id); locks != locks_.end()) locks->second.release(handle);
     node.open_files.erase(std::find(node.open_files.begin(), node.open_files.end(), open.file));
+    if (open.writable) --node.writers;
     if (!node.is_open()) locks_.erase(node.id);
     handles_.erase(handle);
     nodes_.drop_if_unused(node);

@@ -1,6 +1,7 @@
 // Which host file each node is, and the way back to it.
 #pragma once
 
+#include "fs/change_watch.h"
 #include "fs/node_table.h"
 #include "fs/passthrough/mount.h"
 
@@ -19,6 +20,7 @@ struct HostIdentity {
 
 struct Node : NodeBase<Node> {
     bool is_open() const { return !open_files.empty(); }
+    bool is_watched() const { return watch && watch->is_marked; }
     bool may_shed() const { return !lasting && !is_mount_root(); }
     bool sealed() const { return mount->backing == Backing::sealed; }
     bool is_mount_root() const { return parent == nullptr || parent->mount != mount; }
@@ -32,6 +34,8 @@ struct Node : NodeBase<Node> {
     std::shared_ptr<Mount> mount;
 
     std::vector<Descriptor> open_files;
+    std::size_t writers = 0;
+    std::shared_ptr<ChangeWatch::Subject> watch;
     std::weak_ptr<const Fd> shared_reader;  // One of those, which further readers may use too.
     DescriptorBudget::Slot path;            // O_PATH.
     std::int64_t changed = 0;               // The last ctime seen.

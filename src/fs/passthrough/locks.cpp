@@ -63,7 +63,7 @@ CacheAdvice Passthrough::advise(Handle handle, bool took_lock) {
     node.changed = in_nanoseconds(examine(*open.file).stx_ctime);
     const bool unchanged = keep_if_unchanged(node.changed, node.cached_version) == Opened::Cache::keep;
     // A write through a mapping need not change the time, so another user is reason enough.
-    return {.stale_folder = node.mount->cached,
+    return {.stale_folder = node.mount->cached && !node.is_watched(),
             .stale_file = !unchanged || locks.ranges().is_locked_elsewhere()};
 }
 

@@ -17,7 +17,7 @@ namespace runcell::fs {
 struct Export {
     Descriptor root;
     Authority authority;
-    bool cached;  // Its own mount only: those below it never are.
+    bool cached;  // For a second, where it cannot be watched. Its own mount only: those below it never are.
     std::uint64_t nodes_made = 0;
     // In a mount whose top is one of these folders, by device and inode, it replaces the authority above.
     std::map<std::pair<dev_t, std::uint64_t>, Authority> shared_folders;
@@ -30,6 +30,7 @@ struct Mount {
     bool cached = false;
     std::shared_ptr<InodeNumbers> numbers;  // One for each mounted folder.
     long restrictions = 0;
+    bool refuses_marks = false;
 };
 
 }  // namespace runcell::fs

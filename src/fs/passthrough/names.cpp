@@ -85,7 +85,7 @@ Created Passthrough::create(NodeId folder, const std::optional<Name>& name, cons
         refuse(failure.code() == EEXIST && (flags & O_EXCL) == 0 ? ESTALE : failure.code());
     }
     // A file without a name is reached through its handle alone, so any name will do for the record.
-    const Entry entry = enter(node, name.value_or(Name("unnamed")), examine(*file));
+    const Entry entry = enter(node, name.value_or(Name("unnamed")), examine(*file), file);
     return {entry, add_handle(nodes_.get(entry.node), std::move(file), flags)};
 }
 

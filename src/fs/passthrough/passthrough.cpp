@@ -13,13 +13,7 @@
 namespace runcell::fs {
 namespace {
 
-// A little under the promised second, since the guest rounds up to its clock's tick.
-constexpr Lifetime cache_lifetime{950};
 constexpr Lifetime unchanging = std::chrono::hours(24);
-
-Lifetime lifetime_in(const Mount& mount) {
-    return mount.cached ? cache_lifetime : Lifetime{};
-}
 
 }  // namespace
 
@@ -108,13 +102,14 @@ Attributes Passthrough::describe_sealed(const Node& node) {
     return attributes;
 }
 
-Attributes Passthrough::describe(Node& node, struct statx status) {
+Attributes Passthrough::describe(Node& node, struct statx status, Descriptor file) {
     if (node.sealed()) return describe_sealed(node);
+    if (start_watching(node, file)) status = examine(*file);
     node.set_id = (status.stx_mode & (S_ISUID | S_ISGID)) != 0;
     node.changed = in_nanoseconds(status.stx_ctime);
     const dev_t device = makedev(status.stx_dev_major, status.stx_dev_minor);
     status.stx_ino = inode_numbers(node, device).translate(device, status.stx_ino);
-    return {status, node.type == S_IFDIR && node.is_mount_root(), lifetime_in(*node.mount),
+    return {status, node.type == S_IFDIR && node.is_mount_root(), lifetime_of_attributes(node),
             device_number(device), node.mount->restrictions};
 }
 
@@ -124,10 +119,10 @@ Attributes Passthrough::attributes(NodeId id) {
     return node.sealed() ? describe_sealed(node) : describe(node, examine(*nodes_.descriptor(node)));
 }
 
-// A name belongs to its folder, so a mount point's is cached even though what it leads to is not.
-Entry Passthrough::enter(Node& folder, const Name& name, const struct statx& status) {
+// A name belongs to its folder, so a mount point's may be cached even if what it leads to is not.
+Entry Passthrough::enter(Node& folder, const Name& name, const struct statx& status, const Descriptor& file) {
     Node& node = nodes_.remember(folder, name, status);
-    return {node.id, lifetime_in(*folder.mount), describe(node, status)};
+    return {node.id, lifetime_of_names(folder), describe(node, status, file)};
 }
 
 Entry Passthrough::enter_export(const Name& name) {
@@ -144,9 +139,10 @@ Entry Passthrough::lookup(NodeId folder, const Name& name) {
     if (folder == NodeId::root) return enter_export(name);
     Node& parent = nodes_.get(folder);
     if (parent.sealed()) return {};
+    watch(parent);
     Descriptor file = budget_.open_path(*nodes_.descriptor(parent), name.c_str());
-    if (!file) return {.lifetime = lifetime_in(*parent.mount)};
-    const Entry entry = enter(parent, name, examine(*file));
+    if (!file) return {.lifetime = lifetime_of_names(parent)};
+    const Entry entry = enter(parent, name, examine(*file), file);
     if (Node& node = nodes_.get(entry.node); !node.sealed()) node.path.fill(budget_, std::move(file));
     return entry;
 }
@@ -186,9 +182,11 @@ void Passthrough::list(Handle handle, std::int64_t offset, const Listing& listin
     if (folder.type != S_IFDIR) refuse(ENOTDIR);
     if (folder.id == NodeId::root) return list_exports(offset, listing);
     if (folder.sealed()) return;
+    watch(folder);
+    const bool with_entries = listing.with_entries && lifetime_of_names(folder) > Lifetime{};
 
     const auto look_up = [&](std::string_view text) -> Entry {
-        if (!listing.with_entries || !folder.mount->cached || text == "." || text == "..") return {};
+        if (!with_entries || text == "." || text == "..") return {};
         try {
             const Name name{std::string(text)};
             const std::optional<struct statx> status = examine(*open.file, name);

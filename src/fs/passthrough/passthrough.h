@@ -24,7 +24,7 @@ class Passthrough final : public FileSystem {
 public:
     static constexpr std::size_t default_node_limit = 100'000;
 
-    enum class Coherence { within_a_second, at_once };  // When a change by the host shows.
+    enum class Coherence { within_a_second, at_once };  // When a change that cannot be watched shows.
 
     // `own_descriptors` is the serving process's /proc/self/fd, which must also be its working folder.
     // Its umask must be 0, and its user and group must stay as they are when it adds an export.
@@ -41,6 +41,7 @@ public:
 
     void reset() override;
     void show_devices(bool shown) override;
+    ChangeWatch* changes() override { return &changes_; }
     std::string save(const Carry& carry) override;
     void restore(std::string_view saved, const Carry& carry) override;
 
@@ -114,13 +115,21 @@ private:
 
     Export& find_export(const std::string& name);
     void drop_nodes(const Export& tree);
-    Entry enter(Node& folder, const Name& name, const struct statx& status);
+    Entry enter(Node& folder, const Name& name, const struct statx& status, const Descriptor& file = {});
     Entry enter_export(const Name& name);
     void list_exports(std::int64_t offset, const Listing& listing);
-    Attributes describe(Node& node, struct statx status);
+    Attributes describe(Node& node, struct statx status, Descriptor file = {});
     Attributes describe_sealed(const Node& node);
     InodeNumbers& inode_numbers(const Node& node, dev_t device);
     std::uint16_t device_number(dev_t device) { return devices_ ? devices_->number_of(device) : 0; }
+
+    bool start_watching(Node& node, Descriptor& file);
+    void watch(Node& node);
+    static Lifetime lifetime_of_names(const Node& folder);
+    Lifetime lifetime_of_attributes(Node& node);
+    bool has_no_other_writer(Node& node);
+    ChangeWatch::Writers probe_writers(Node& node);
+    Opened::Cache cache_policy(Node& node, int flags);
 
     mode_t permitted_mode(const Node& folder, const Fd& parent, const Creation& creation);
     Entry enter_created(Node& folder, const Fd& parent, const Name& name);
@@ -142,6 +151,8 @@ private:
     FileLocks& locks_of(Handle handle);
     RangeLocks::File file_to_lock(Handle handle);
     bool lock_file(Handle handle, short type);
+
+    ChangeWatch changes_;
 
     // One lock guards all that follows. Calls that move data or wait for a disk run without it.
     std::mutex mutex_;

@@ -226,6 +226,7 @@ private:
         Descriptor file = node.sealed() ? nullptr : server_.open_contents(node, flags);
         node.open_files.push_back(file);
         const bool writable = file && (flags & O_ACCMODE) != O_RDONLY;
+        if (writable) ++node.writers;
         server_.handles_[saved.handle] = {&node, std::move(file), writable, saved.cached};
         if (saved.lock != F_UNLCK && !server_.lock_file(saved.handle, saved.lock))
             fail("another process has locked it");

@@ -25,6 +25,7 @@
 #include "executor/vm/stand_in/stand_in.h"
 #include "executor/vm/supervisor/duties.h"
 #include "executor/vm/supervisor/network_watch.h"
+#include "fs/change_watch.h"
 #include "protocol/start.h"
 
 namespace runcell::executor::vm {
@@ -74,7 +75,8 @@ struct GuestConnections {
     container::Terminal terminal;
 };
 
-// What the first stand-in finds once it is inside, sent with a descriptor of its root.
+// What the first stand-in finds once it is inside, sent with a descriptor of its root and two of its
+// mountinfo.
 struct Surroundings {
     std::string hostname, domainname;
     protocol::NamespaceIds namespaces;
@@ -88,8 +90,9 @@ void report_surroundings(const Channel& parent, const Fd& proc) {
     const auto id_of = [&](std::string_view kind) {
         return status_of(open_file(format("self/ns/{}", kind), O_PATH, 0, proc.get())).st_ino;
     };
+    const auto open_mounts = [&] { return open_file("self/mountinfo", O_RDONLY, 0, proc.get()); };
     parent.send(Surroundings{names.nodename, names.domainname, {id_of("pid"), id_of("ipc"), id_of("uts")}},
-                {open_file("/", O_PATH).get()});
+                {open_file("/", O_PATH).get(), open_mounts().get(), open_mounts().get()});
 }
 
 int namespaces_for_monitor(const oci::Namespaces& namespaces) {
@@ -152,14 +155,16 @@ public:
         Channel& stand_in = init_->child().channel;
         surroundings_ = stand_in.receive<Surroundings>();
         root_ = stand_in.take_fd();
+        mounts_ = {stand_in.take_fd(), stand_in.take_fd()};
         volumes_.receive(stand_in);
         sockets_ = SocketRelay(spec_, root_);
     }
 
     protocol::CreateContainer add_exports(GuestLink& link) const {
         const fs::Authority authority = authority_of(spec_.process);
-        link.ask_monitor(protocol::AddExport{subject_.id, authority},
-                         {root_.get(), export_sockets_.second.get()});
+        link.ask_monitor(
+            protocol::AddExport{subject_.id, authority},
+            {root_.get(), export_sockets_.second.get(), mounts_.news.get(), mounts_.alarm.get()});
         std::vector<protocol::SharedFolder> folders = volumes_.share(link, subject_.id, authority);
         for (const auto& [destination, stage, is_mount] : creation_.stages) {
             const auto name = link.ask_monitor<std::string>(
@@ -232,6 +237,7 @@ private:
     std::optional<container::Init> init_;
     Surroundings surroundings_;
     Fd root_;
+    fs::ChangeWatch::MountTable mounts_;
     SocketRelay sockets_;
 };
 

@@ -12,7 +12,9 @@ Devices::Devices(EventLoop& loop, Fd own_descriptors, std::size_t descriptor_bud
     : files(std::move(own_descriptors), descriptor_budget),
       file_device(fuse, sandbox::confine_file_thread),
       vsock(loop),
-      net(loop) {}
+      net(loop) {
+    file_device.before_input = vsock.before_input = net.before_input = [this] { files.changes()->publish(); };
+}
 
 vmm::MachineConfig Devices::in_machine(const VmSettings& settings, const VmSize& size,
                                        std::function<void(const std::string& reason)> on_stop) {

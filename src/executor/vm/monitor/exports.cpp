@@ -6,7 +6,9 @@ namespace runcell::executor::vm {
 
 void Exports::add(const protocol::AddExport& request, Channel& client) {
     Fd root = client.take_fd(), socket = client.take_fd();
+    fs::ChangeWatch::MountTable mounts{client.take_fd(), client.take_fd()};
     files_.add_export(request.name, std::move(root), request.authority);
+    files_.changes()->add_mounts(request.name, std::move(mounts));
     if (first_.empty()) first_ = request.name;
     Owner& owner = owners_[request.name];
     owner.socket = std::move(socket);
@@ -70,6 +72,7 @@ void Exports::remove(const std::string& container) {
     }
     for (const std::string& stage : owners_[container].stages) server_.remove_graft(stage);
     files_.remove_export(container);
+    files_.changes()->remove_mounts(container);
     if (container == first_) on_first_removed();
     owners_.erase(container);
 }

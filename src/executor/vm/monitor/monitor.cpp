@@ -47,6 +47,9 @@ public:
                            encode(protocol::StreamHeader{protocol::StreamHeader::Kind::network_channel}));
                    }) {
         devices_.fuse.charge_to(tmpfs_);
+        fs::ChangeWatch& changes = *devices_.files.changes();
+        changes.open(watched_files(plan.size));
+        if (changes.group()) send_all(sockets.slow_to_close, "w", {changes.group().get()});
         const vmm::MachineConfig config = devices_.in_machine(
             plan.settings, plan.size, [this](const std::string& reason) { end_in_fault(reason); });
         devices_.vsock.on_guest_ready = [this] {
@@ -61,7 +64,7 @@ public:
             auto machine = make_kvm_machine(plan, config);
             kvm_machine_ = machine.get();
             // Any one keeps the VM, and the rest of the vCPUs go with it.
-            send_all(sockets.machine, "k", {machine->descriptors().front()});
+            send_all(sockets.slow_to_close, "k", {machine->descriptors().front()});
             machine_ = std::move(machine);
         }
         phases::end(plan.saved_machine || origin_ ? "restore" : "load");
@@ -140,7 +143,7 @@ private:
     }
 
     void log_counts() const {
-        log::info(format("file requests served: {}", devices_.file_device.requests_served()));
+        log::info(format("file requests served: {}", devices_.fuse.count_requests()));
         if (pager_) log::info(pager_->summary());
     }
 
@@ -268,7 +271,7 @@ SpawnedMonitor spawn_monitor(const MonitorPlan& plan, const Fd& state_folder, co
     const Fd fault = open_file(protocol::fault_file, O_WRONLY | O_CREAT | O_EXCL, 0600, state_folder.get());
     MonitorSockets own, supervisors;
     for (const auto end :
-         {&MonitorSockets::machine, &MonitorSockets::network_orders, &MonitorSockets::network_relay})
+         {&MonitorSockets::slow_to_close, &MonitorSockets::network_orders, &MonitorSockets::network_relay})
         std::tie(own.*end, supervisors.*end) = make_socket_pair();
     Child monitor = spawn({.cgroup = cgroup.birth_folder()}, [&](Channel& creator) {
         phases::begin("monitor");
@@ -281,7 +284,7 @@ SpawnedMonitor spawn_monitor(const MonitorPlan& plan, const Fd& state_folder, co
             ::prctl(PR_SET_NAME, "runcell-monitor");
             replace_standard_streams(open_file("/dev/null", O_RDWR));
             close_all_except({creator.socket().get(), listener.get(), fault.get(), log::descriptor(),
-                              plan.saved_machine.get(), own.machine.get(), own.network_orders.get(),
+                              plan.saved_machine.get(), own.slow_to_close.get(), own.network_orders.get(),
                               own.network_relay.get(), plan.origin ? plan.origin->image.folder().get() : -1,
                               plan.origin ? plan.origin->image.file().get() : -1});
             // A guest's write must fail, not end the monitor.

@@ -20,7 +20,7 @@ struct MonitorPlan {
 };
 
 struct MonitorSockets {  // One end of each of its connections with the supervisor.
-    Fd machine;          // A KVM machine's descriptor is sent here, and stays open, unread.
+    Fd slow_to_close;    // The KVM machine and the fanotify group are sent here, and stay open, unread.
     Fd network_orders, network_relay;
 };
 

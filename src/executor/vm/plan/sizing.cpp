@@ -124,6 +124,10 @@ std::uint64_t host_overhead(const VmSize& size, Accelerator accelerator) {
     return ((accelerator == Accelerator::kvm ? 96 : 320) + size.memory_mib / 32) * mebibyte;
 }
 
+std::size_t watched_files(const VmSize& size) {
+    return std::min<std::size_t>(8192 + 8 * size.memory_mib, 100'000);
+}
+
 std::uint64_t host_reserve(const VmSize& size) {
     return (32 + size.memory_mib / 256) * mebibyte;
 }

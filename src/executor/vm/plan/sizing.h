@@ -33,6 +33,9 @@ void check_fits(const oci::Resources& resources, const VmSize& size,
 std::uint64_t host_overhead(const VmSize& size, Accelerator accelerator);
 std::uint64_t host_reserve(const VmSize& size);
 
+// How many files the host watches at once. Each takes over a kilobyte of the overhead.
+std::size_t watched_files(const VmSize& size);
+
 // For the VM as a whole. Device and pid rules bind the workload, in the guest, and not the monitor.
 oci::Resources host_resources(oci::Resources resources, const VmSize& size, Accelerator accelerator);
 

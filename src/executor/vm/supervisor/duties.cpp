@@ -16,7 +16,7 @@ public:
         oom_watch_ = context.loop.watch(oom_, EPOLLIN, [this](std::uint32_t) { hear_of_oom_kill(); });
         if (!place) return;
         monitor_.emplace(0, context.take_descriptor());
-        machine_ = context.take_descriptor();
+        slow_to_close_ = context.take_descriptor();
         Fd waiter = context.take_descriptor();
         Fd orders = context.take_descriptor();
         NetworkRelayPlan relay{*place, context.take_descriptor()};
@@ -34,7 +34,7 @@ public:
             monitor_->signal(SIGKILL);
             monitor_->wait_for_exit();
         }
-        return std::move(machine_);
+        return std::move(slow_to_close_);
     }
 
 private:
@@ -54,7 +54,7 @@ private:
     Fd oom_;
     EventLoop::Watch oom_watch_;
     std::optional<Process> monitor_;
-    Fd machine_;
+    Fd slow_to_close_;
     std::optional<NetworkWatch> network_;
 };
 
@@ -67,7 +67,7 @@ void hand_over_duties(const Subject& subject, const Creation& creation, Supervis
     const MonitorSockets ends = std::move(monitor->supervisors_ends);
     std::vector<int> all{oom.get(),
                          monitor->child.process.pidfd().get(),
-                         ends.machine.get(),
+                         ends.slow_to_close.get(),
                          waiter.get(),
                          ends.network_orders.get(),
                          ends.network_relay.get()};

@@ -1,0 +1,110 @@
+// What the guest may cache, and for how long. docs/files.md has the promise that this keeps.
+#include <fcntl.h>
+
+#include "base/error.h"
+#include "fs/passthrough/passthrough.h"
+
+namespace runcell::fs {
+namespace {
+
+using Writers = ChangeWatch::Writers;
+
+// It only bounds what raises no event, such as the mtime of a file that the guest has not opened and the host
+// maps.
+constexpr Lifetime watched_lifetime = std::chrono::seconds(30);
+
+// A little under a second, since the guest rounds up to its clock's tick.
+Lifetime unwatched_lifetime(const Mount& mount) {
+    return mount.cached ? Lifetime{950} : Lifetime{};
+}
+
+}  // namespace
+
+// Says whether it has only now begun, so that what was read before may be out of date. `file` may be null.
+bool Passthrough::start_watching(Node& node, Descriptor& file) try {
+    Mount& mount = *node.mount;
+    // On other file systems, other machines or servers make changes of which this kernel knows nothing.
+    const bool is_local = mount.backing == Backing::local || mount.backing == Backing::overlay;
+    if (node.is_watched() || !changes_.is_active() || !is_local || mount.refuses_marks) return false;
+    if (!file) file = nodes_.descriptor(node);
+    if (!node.watch) node.watch = std::make_shared<ChangeWatch::Subject>(node.id);
+    const int error = changes_.mark(node.watch, node.type, *file, own_descriptors_, own_name(*file).c_str());
+    mount.refuses_marks = error == EOPNOTSUPP || error == ENODEV;
+    if (error == 0 && node.is_open()) changes_.note(node.id, ChangeTable::contents);
+    return error == 0;
+} catch (const SystemError&) {
+    return false;  // It has moved, or there is no descriptor.
+}
+
+void Passthrough::watch(Node& node) {
+    Descriptor none;
+    start_watching(node, none);
+}
+
+Lifetime Passthrough::lifetime_of_names(const Node& folder) {
+    return folder.is_watched() ? watched_lifetime : unwatched_lifetime(*folder.mount);
+}
+
+// With none, the guest also reads past its cache through the handles that it has.
+Lifetime Passthrough::lifetime_of_attributes(Node& node) {
+    if (!node.is_watched()) return unwatched_lifetime(*node.mount);
+    return node.type == S_IFREG && node.is_open() && !has_no_other_writer(node) ? Lifetime{}
+                                                                                : watched_lifetime;
+}
+
+// A write through a mapping raises no event, but opening the file does, and so does the end of the last
+// mapping.
+bool Passthrough::has_no_other_writer(Node& node) {
+    // Set first, so that an open which follows the probe is not missed.
+    const Writers before = node.watch->writers.exchange(Writers::none);
+    if (before == Writers::none) return true;
+    const Writers found = probe_writers(node);
+    // A root is too slow uncached, so it is given the benefit of a doubt that no open has raised.
+    const bool is_trusted =
+        found == Writers::unknown && node.mount->cached && (node.writers == 0 || before == Writers::unknown);
+    if (found == Writers::none || is_trusted) return true;
+    node.watch->writers = Writers::possible;
+    return false;
+}
+
+// The kernel grants a read lease only on a file that nobody has open for writing, and only to its owner.
+Writers Passthrough::probe_writers(Node& node) try {
+    if (node.writers > 0) return Writers::unknown;
+    const Descriptor reader = open_contents(node, O_RDONLY);
+    const auto lease = [&] { return ::fcntl(reader->get(), F_SETLEASE, F_RDLCK) == 0 ? 0 : errno; };
+    std::optional<ActingAs> owner;
+    int error = lease();
+    if (error == EACCES) {
+        owner.emplace(own_ids_, ActingAs::Ids{examine(*reader).stx_uid, own_ids_.gid});
+        error = lease();
+    }
+    if (error != 0) return error == EAGAIN ? Writers::possible : Writers::unknown;
+    // Its owner may have changed meanwhile, and a lease that is left would hold the host's writers up.
+    while (::fcntl(reader->get(), F_SETLEASE, F_UNLCK) < 0 && errno == EACCES) {
+        owner.reset();
+        owner.emplace(own_ids_, ActingAs::Ids{examine(*reader).stx_uid, own_ids_.gid});
+    }
+    // A mapping of a file on overlayfs holds the layer's file open, and not this one.
+    return node.mount->backing == Backing::overlay ? Writers::unknown : Writers::none;
+} catch (const SystemError&) {
+    return Writers::unknown;
+}
+
+Opened::Cache Passthrough::cache_policy(Node& node, int flags) {
+    const bool only_writes = (flags & O_ACCMODE) == O_WRONLY;
+    if (!node.is_watched()) {
+        if (!node.mount->cached || node.type == S_IFDIR) return Opened::Cache::bypass;
+    } else if (node.type == S_IFDIR) {
+        return Opened::Cache::keep_listing;
+    } else if (!only_writes && !has_no_other_writer(node)) {
+        changes_.note(node.id, ChangeTable::names_and_attributes);
+        return Opened::Cache::bypass;
+    }
+    // What is written is dropped from the cache as soon as the guest sees the new mtime, so a writer is
+    // spared the copy. Where nothing is watched, only a cached write tells the guest that it cleared a set-id
+    // bit.
+    if (only_writes && (node.is_watched() || !node.set_id)) return Opened::Cache::bypass;
+    return keep_if_unchanged(node.changed, node.cached_version);
+}
+
+}  // namespace runcell::fs
