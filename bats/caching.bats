@@ -51,7 +51,7 @@ launch_with_input() {
         until look data/mapped; do :; done; echo mapped'
     launch "$ID"
     eventually has_printed ready
-    PATIENCE=20 # Less than an answer's lifetime.
+    export PATIENCE=20 # Less than an answer's lifetime.
     touch data/made
     eventually has_printed made
     echo new 1<>elsewhere

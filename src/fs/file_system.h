@@ -127,6 +127,12 @@ struct FolderItem {
     Entry entry;  // Has a node only where that was asked for and is worth caching.
 };
 
+struct FileEvent {  // As inotify has it.
+    NodeId node = NodeId::none;
+    std::uint32_t mask = 0, cookie = 0;
+    std::string name;
+};
+
 struct Listing {
     bool with_entries = false;
     std::function<bool(std::string_view name)> has_room;
@@ -202,6 +208,16 @@ public:
     virtual bool try_map(Handle /*handle*/) { return true; }
     virtual CacheAdvice advise(Handle /*handle*/, bool /*took_lock*/) { return {}; }
     virtual void written_back(Handle /*handle*/) {}
+
+    // For the client's inotify watches, of which these two count a node's. `has_events` is to be called after
+    // each request, and whenever the alarm is readable.
+    virtual void follow(NodeId /*id*/) {}
+    virtual void unfollow(NodeId /*id*/) {}
+    virtual int events_alarm() { return -1; }
+    virtual bool has_events() { return false; }
+    virtual std::vector<FileEvent> take_events(const std::function<bool(const FileEvent&)>& /*has_room*/) {
+        return {};
+    }
 };
 
 }  // namespace runcell::fs

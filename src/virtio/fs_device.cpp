@@ -33,6 +33,7 @@ void FsDevice::activate(const Activation& activation) {
 void FsDevice::deactivate() {
     stop_threads();
     deferred_.clear();
+    awaits_events_.reset();
     server_.unmount();
 }
 
@@ -40,6 +41,7 @@ void FsDevice::rest(bool resting) noexcept try {
     if (resting) {
         stop_threads();
         for (const Chain& chain : std::exchange(deferred_, {})) serve(*requests_, chain);
+        if (const auto chain = std::exchange(awaits_events_, std::nullopt)) serve(*requests_, *chain);
     } else {
         for (const Queue* queue : {urgent_, requests_}) signal_event(queue->kick());
         start_serving();
@@ -84,10 +86,11 @@ void FsDevice::serve_queues() {
     const int alarm = server_.changes() != nullptr ? server_.changes()->alarm().get() : -1;
     // Urgent requests are those that forget nodes: a backlog of them holds memory and deleted files.
     while (!stopping_) {
-        const auto ready =
-            wait_readable({urgent.kick().get(), requests.kick().get(), stop_event_.get(), alarm});
-        if (ready == 3) {  // A guest that only polls its cache asks nothing, and is sent nothing.
+        const auto ready = wait_readable(
+            {urgent.kick().get(), requests.kick().get(), stop_event_.get(), alarm, server_.events_alarm()});
+        if (ready >= 3) {  // A guest that only polls its cache asks nothing, and is sent nothing.
             before_input();
+            pass_events_on();
             continue;
         }
         Queue& queue = ready == 0 ? urgent : requests;
@@ -97,18 +100,29 @@ void FsDevice::serve_queues() {
             if (!chain) break;
             if (&queue == &requests && fs::FuseServer::is_slow(chain->readable.pieces())) {
                 defer(queue, std::move(*chain));
+            } else if (&queue == &requests && !awaits_events_ &&
+                       fs::FuseServer::awaits_events(chain->readable.pieces())) {
+                awaits_events_ = std::move(chain);
             } else {
                 serve(queue, *chain);
             }
         }
+        pass_events_on();
     }
 }
 
 void FsDevice::serve(Queue& queue, const Chain& chain) {
     const std::size_t written = server_.serve(chain.readable.pieces(), chain.writable.pieces());
+    // Before the reply, so that a later change by the host is not taken for this request's own.
+    if (server_.has_events()) signal_event(requests_->kick());
     before_input();
     queue.push(chain, written);
     queue.notify();
+}
+
+void FsDevice::pass_events_on() {
+    if (!server_.has_events()) return;
+    if (const auto chain = std::exchange(awaits_events_, std::nullopt)) serve(*requests_, *chain);
 }
 
 void FsDevice::defer(Queue& queue, Chain chain) {

@@ -43,6 +43,7 @@ private:
 
     void serve_queues();
     void serve(Queue& queue, const Chain& chain);
+    void pass_events_on();
     void defer(Queue& queue, Chain chain);
     void work(Queue& queue);
 
@@ -54,6 +55,7 @@ private:
     Fd stop_event_ = make_event();
     std::atomic<bool> stopping_ = false;
     std::thread queue_thread_;
+    std::optional<Chain> awaits_events_;
     std::vector<std::thread> workers_;
 
     std::mutex mutex_;

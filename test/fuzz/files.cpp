@@ -186,9 +186,9 @@ void run(Input& input) {
                     }))
                     break;
             }
-            // The two numbers past the kernel's own stand for ours.
-            auto opcode = mostly_below<std::uint32_t>(input, 56);
-            if (opcode == 54 || opcode == 55) opcode += fs::abi::map_opcode - 54;
+            // The five numbers past the kernel's own stand for ours.
+            auto opcode = mostly_below<std::uint32_t>(input, 59);
+            if (opcode >= 54 && opcode < 59) opcode += fs::abi::map_opcode - 54;
             const fuse_in_header header{.len = mostly_below<std::uint32_t>(input, 1),
                                         .opcode = opcode,
                                         .nodeid = tag ^ mostly_below<std::uint64_t>(input, 12),
@@ -197,6 +197,7 @@ void run(Input& input) {
             const std::string reply = send(served->server, header, any_body(input),
                                            8192 >> mostly_below<std::uint8_t>(input, 1) % 14);
             served->files.changes()->publish();
+            served->server.has_events();
             require(reply.find(secret) == std::string::npos, "the secret is not read");
         }
     }

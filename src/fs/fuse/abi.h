@@ -20,6 +20,14 @@ inline constexpr unsigned attr_device_shift = 16, attr_restrictions_shift = 8;
 inline constexpr std::uint32_t map_opcode = 8192, written_back_opcode = 8193;
 inline constexpr std::uint32_t stale_folder = 1, stale_file = 2, stale_everything = 4, write_back = 8;
 
+inline constexpr std::uint32_t follow_opcode = 8194, unfollow_opcode = 8195, events_opcode = 8196;
+
+struct HostEvent {
+    std::uint64_t node;
+    std::uint32_t mask, cookie;
+    std::uint32_t name_size, padding;  // The name follows, with NULs up to a multiple of 8.
+};
+
 struct StatxOut {
     std::uint64_t attr_valid;
     std::uint32_t attr_valid_nsec;

@@ -131,6 +131,9 @@ private:
         case FUSE_SETLKW:          return set_lock();
         case abi::map_opcode:      return map();
         case abi::written_back_opcode: return files_->written_back(in_.read<Handle>());
+        case abi::follow_opcode:   return files_->follow(node());
+        case abi::unfollow_opcode: return files_->unfollow(node());
+        case abi::events_opcode:   return give_events();
         case FUSE_IOCTL:           error_ = ENOTTY; return;
         default:                   error_ = ENOSYS; return;
         }
@@ -381,6 +384,21 @@ private:
         answer_attempt(granted, Handle{in.fh}, lock.type != F_UNLCK);
     }
 
+    void give_events() {
+        const auto name_size = [](const FileEvent& event) { return (event.name.size() + 8) / 8 * 8; };
+        std::size_t room = out_.size();
+        const auto take_room = [&](const FileEvent& event) {
+            const std::size_t size = sizeof(abi::HostEvent) + name_size(event);
+            return size <= room && (room -= size, true);
+        };
+        for (FileEvent& event : files_->take_events(take_room)) {
+            event.name.resize(name_size(event));
+            out_.write(abi::HostEvent{static_cast<std::uint64_t>(event.node), event.mask, event.cookie,
+                                      static_cast<std::uint32_t>(event.name.size())});
+            answer_bytes(event.name);
+        }
+    }
+
     void map() {
         const auto handle = in_.read<Handle>();
         answer_attempt(files_->try_map(handle), handle, false);
@@ -425,6 +443,11 @@ bool FuseServer::is_slow(Buffers request) {
     default:
         return false;
     }
+}
+
+bool FuseServer::awaits_events(Buffers request) {
+    ScatterList in(request);
+    return in.size() >= sizeof(fuse_in_header) && in.read<fuse_in_header>().opcode == abi::events_opcode;
 }
 
 void FuseServer::unmount() {

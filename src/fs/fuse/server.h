@@ -32,6 +32,11 @@ public:
     // Whether the request waits for a disk. Only a hint: the guest can still rewrite it.
     static bool is_slow(Buffers request);
 
+    // Such a request is to be served once there are events, or when it can be kept no longer.
+    static bool awaits_events(Buffers request);
+    bool has_events() { return files_.has_events(); }
+    int events_alarm() { return files_.events_alarm(); }
+
     void unmount();  // As if the guest had.
 
     // Shows another file system under this name in the root, as a mount of its own.

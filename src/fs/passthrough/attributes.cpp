@@ -110,6 +110,7 @@ Attributes Passthrough::change(NodeId id, const Changes& changes) {
         check(::utimensat(own_descriptors_.get(), own_name(*file).c_str(), times, 0), "set times");
     }
 
+    expect_event(node, IN_ATTRIB | IN_MODIFY | IN_CLOSE_WRITE);  // Truncating opens the file.
     const struct statx status = examine(*file);
     node.refresh(status);
     return describe(node, status);
@@ -157,6 +158,7 @@ void Passthrough::set_xattr(NodeId id, const std::string& name, std::string_view
     }
     check(::setxattr(own_name(*file).c_str(), name.c_str(), value.data(), value.size(), options.flags),
           "set an extended attribute");
+    expect_event(node, IN_ATTRIB);
 }
 
 void Passthrough::remove_xattr(NodeId id, const std::string& name) {
@@ -166,7 +168,7 @@ void Passthrough::remove_xattr(NodeId id, const std::string& name) {
     const std::string path = own_name(*file);
     if (may_change_xattr(node.authority(), *file, name)) {
         check(::removexattr(path.c_str(), name.c_str()), "remove an extended attribute");
-        return;
+        return expect_event(node, IN_ATTRIB);
     }
     // The guest removes a file's capabilities before anyone writes to it. Without CAP_SETFCAP, a
     // change of owner that changes nothing has that effect.

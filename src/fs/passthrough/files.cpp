@@ -90,7 +90,10 @@ Opened Passthrough::open(NodeId id, const OpenOptions& options) {
     if ((flags & O_ACCMODE) == O_RDWR && node.is_watched())
         has_no_other_writer(node);  // While it can be known.
     Descriptor file = open_contents(node, flags);
-    if ((flags & O_TRUNC) != 0) clear_set_id(node, *file, options.clear_set_id);
+    if ((flags & O_TRUNC) != 0) {
+        clear_set_id(node, *file, options.clear_set_id);
+        expect_event(node, IN_MODIFY);
+    }
     return add_handle(node, std::move(file), flags);
 }
 
@@ -119,6 +122,7 @@ Passthrough::OpenFile& Passthrough::file_to_write(Handle handle, bool asked_to_c
     if (!open.writable) refuse(EBADF);
     watch(*open.node);  // Or the write would seem to be through another node of the same file.
     clear_set_id(*open.node, *open.file, asked_to_clear_set_id);
+    expect_event(*open.node, IN_MODIFY);
     return open;
 }
 
@@ -141,7 +145,10 @@ void Passthrough::close(Handle handle) {
     Node& node = *open.node;
     if (const auto locks = locks_.find(node.id); locks != locks_.end()) locks->second.release(handle);
     node.open_files.erase(std::find(node.open_files.begin(), node.open_files.end(), open.file));
-    if (open.writable) --node.writers;
+    if (open.writable) {
+        --node.writers;
+        expect_event(node, IN_CLOSE_WRITE);
+    }
     if (!node.is_open()) locks_.erase(node.id);
     handles_.erase(handle);
     nodes_.drop_if_unused(node);

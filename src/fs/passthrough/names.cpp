@@ -32,6 +32,7 @@ mode_t Passthrough::permitted_mode(const Node& folder, const Fd& parent, const C
 Entry Passthrough::enter_created(Node& folder, const Fd& parent, const Name& name) {
     const std::optional<struct statx> status = examine(parent, name);
     if (!status) refuse(ENOENT);
+    events_.expect(folder.id, name.text(), IN_CREATE);
     return enter(folder, name, *status);
 }
 
@@ -84,6 +85,7 @@ Created Passthrough::create(NodeId folder, const std::optional<Name>& name, cons
         // checked no permission on it. ESTALE makes it look again and open what it finds.
         refuse(failure.code() == EEXIST && (flags & O_EXCL) == 0 ? ESTALE : failure.code());
     }
+    if (name) events_.expect(node.id, name->text(), IN_CREATE);
     // A file without a name is reached through its handle alone, so any name will do for the record.
     const Entry entry = enter(node, name.value_or(Name("unnamed")), examine(*file), file);
     return {entry, add_handle(nodes_.get(entry.node), std::move(file), flags)};
@@ -129,6 +131,8 @@ void Passthrough::remove(NodeId folder, const Name& name, bool is_folder) {
     const Descriptor parent = nodes_.descriptor(node);
     const Unlinking removed = prepare_to_unlink(node, *parent, name);
     check(::unlinkat(parent->get(), name.c_str(), is_folder ? AT_REMOVEDIR : 0), "remove");
+    events_.expect(node.id, name.text(), IN_DELETE);
+    if (removed.node != nullptr) events_.expect(removed.node->id, "", IN_ATTRIB | IN_DELETE_SELF);
     if (removed.is_last_link) nodes_.disown(*removed.node);
 }
 
@@ -146,6 +150,9 @@ void Passthrough::rename(NodeId from, const Name& old_name, NodeId to, const Nam
     const Unlinking replaced = prepare_to_unlink(target, *new_parent, new_name);
     check(::renameat2(old_parent->get(), old_name.c_str(), new_parent->get(), new_name.c_str(), flags),
           "rename");
+    events_.expect(source.id, old_name.text(), IN_MOVE);
+    events_.expect(target.id, new_name.text(), IN_MOVE);
+    events_.expect(moved, "", IN_MOVE_SELF);
 
     if (replaced.node != nullptr && replaced.node->id != moved) {
         if ((flags & RENAME_EXCHANGE) != 0) {

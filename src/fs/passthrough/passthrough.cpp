@@ -73,12 +73,14 @@ void Passthrough::drop_nodes(const Export& tree) {
     }
     for (const Handle handle : open) close(handle);
     nodes_.drop_all([&](const Node& node) { return node.identity.tree == &tree; });
+    events_.unfollow_all_of([this](NodeId id) { return nodes_.find(id) == nullptr; });
 }
 
 void Passthrough::reset() {
     const Lock lock(mutex_);
     while (!handles_.empty()) close(handles_.begin()->first);
     nodes_.drop_all([](const Node& node) { return node.id != NodeId::root; });
+    events_.unfollow_all_of([](NodeId) { return true; });
 }
 
 void Passthrough::show_devices(bool shown) {

@@ -16,6 +16,7 @@
 #include "fs/passthrough/acting_as.h"
 #include "fs/passthrough/device_numbers.h"
 #include "fs/passthrough/file_locks.h"
+#include "fs/passthrough/host_events.h"
 #include "fs/passthrough/host_nodes.h"
 
 namespace runcell::fs {
@@ -89,6 +90,12 @@ public:
     CacheAdvice advise(Handle handle, bool took_lock) override;
     void written_back(Handle handle) override;
 
+    void follow(NodeId id) override;
+    void unfollow(NodeId id) override;
+    int events_alarm() override;
+    bool has_events() override;
+    std::vector<FileEvent> take_events(const std::function<bool(const FileEvent&)>& has_room) override;
+
 private:
     using Lock = std::unique_lock<std::mutex>;
 
@@ -131,6 +138,10 @@ private:
     ChangeWatch::Writers probe_writers(Node& node);
     Opened::Cache cache_policy(Node& node, int flags);
 
+    void follow(Node& node);
+    bool is_deleted(NodeId id);
+    void expect_event(const Node& node, std::uint32_t mask);
+
     mode_t permitted_mode(const Node& folder, const Fd& parent, const Creation& creation);
     Entry enter_created(Node& folder, const Fd& parent, const Name& name);
     Unlinking prepare_to_unlink(Node& folder, const Fd& parent, const Name& name);
@@ -153,6 +164,7 @@ private:
     bool lock_file(Handle handle, short type);
 
     ChangeWatch changes_;
+    std::atomic<bool> has_followers_ = false;
 
     // One lock guards all that follows. Calls that move data or wait for a disk run without it.
     std::mutex mutex_;
@@ -165,7 +177,8 @@ private:
     std::unordered_map<Handle, OpenFile> handles_;
     std::uint64_t last_handle_ = 0;
     std::unordered_map<NodeId, FileLocks> locks_;  // Only of open files.
-    std::optional<DeviceNumbers> devices_;         // If the guest heeds them.
+    HostEvents events_{[this](NodeId id) { return is_deleted(id); }};
+    std::optional<DeviceNumbers> devices_;  // If the guest heeds them.
 };
 
 }  // namespace runcell::fs

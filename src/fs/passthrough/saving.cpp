@@ -40,8 +40,12 @@ struct SavedNode {
 struct SavedClient {
     std::uint64_t last_node = 0, last_handle = 0;
     std::vector<SavedNode> nodes;  // Each after its parent.
+    std::vector<NodeId> followed;
 
-    void persist(Archive& archive) { archive(last_node, last_handle, nodes); }
+    void persist(Archive& archive) {
+        archive(last_node, last_handle, nodes);
+        archive.since(1, followed);
+    }
 };
 
 std::string path_in(const SavedClient& client, const SavedNode& node) {
@@ -78,6 +82,7 @@ public:
             if (!has_name) lost_.insert(node);
             if (has_name || is_open_file(*node)) client.nodes.push_back(save(*node, has_name));
         }
+        client.followed = server_.events_.followed();
         return client;
     }
 
@@ -145,6 +150,10 @@ public:
             }
         }
         restore_numbers(client);
+        for (const NodeId id : client.followed) {
+            if (restored_.contains(id)) within("an inotify watch", [&] { server_.follow(nodes_.get(id)); });
+        }
+        server_.events_.report_overflow();  // The files may have changed while nobody watched.
         nodes_.last_id = client.last_node;
         server_.last_handle_ = client.last_handle;
         // Each has had one reference so far, which kept it for its children.

@@ -46,6 +46,8 @@ public:
                            std::move(stream), protocol::router_port,
                            encode(protocol::StreamHeader{protocol::StreamHeader::Kind::network_channel}));
                    }) {
+        // Once there are threads, each doubling of the table of descriptors waits for an RCU grace period.
+        duplicate(STDIN_FILENO, static_cast<int>(std::min<std::size_t>(descriptor_budget_, 4095)));
         devices_.fuse.charge_to(tmpfs_);
         fs::ChangeWatch& changes = *devices_.files.changes();
         changes.open(watched_files(plan.size));

@@ -1,0 +1,55 @@
+// The guest's inotify watches.
+#include "base/error.h"
+#include "fs/passthrough/passthrough.h"
+
+namespace runcell::fs {
+
+void Passthrough::follow(NodeId id) {
+    const Lock lock(mutex_);
+    follow(nodes_.get(id));
+}
+
+// The traffic of a device or a FIFO is the host's, and is not shown to the guest.
+void Passthrough::follow(Node& node) {
+    if (node.sealed() || (node.type != S_IFREG && node.type != S_IFDIR && node.type != S_IFLNK)) return;
+    const Descriptor file = nodes_.descriptor(node);
+    const Descriptor folder = node.is_mount_root() ? nullptr : nodes_.descriptor(*node.parent);
+    events_.follow(node.id, own_name(*file), folder ? own_name(*folder) : "", node.name);
+    node.lasting = true;
+    has_followers_ = true;
+}
+
+void Passthrough::unfollow(NodeId id) {
+    const Lock lock(mutex_);
+    events_.unfollow(id);
+}
+
+bool Passthrough::is_deleted(NodeId id) try {
+    return examine(*nodes_.descriptor(nodes_.get(id))).stx_nlink == 0;
+} catch (const SystemError& error) {
+    return error.code() == ESTALE;
+}
+
+void Passthrough::expect_event(const Node& node, std::uint32_t mask) {
+    events_.expect(node.id, "", mask);
+    if (node.parent != nullptr) events_.expect(node.parent->id, node.name, mask);
+}
+
+int Passthrough::events_alarm() {
+    if (!has_followers_) return -1;
+    const Lock lock(mutex_);
+    return events_.alarm();
+}
+
+bool Passthrough::has_events() {
+    if (!has_followers_) return false;
+    const Lock lock(mutex_);
+    return events_.collect();
+}
+
+std::vector<FileEvent> Passthrough::take_events(const std::function<bool(const FileEvent&)>& has_room) {
+    const Lock lock(mutex_);
+    return events_.take(has_room);
+}
+
+}  // namespace runcell::fs
