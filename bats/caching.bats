@@ -30,6 +30,13 @@ launch_with_input() {
     model "${SEED:-2}" rootfs/model /model
 }
 
+@test "random changes by the host and the container are seen at once in a root on overlayfs" {
+    only_on software
+    printf '%s\n' 6.6 "$(uname -r)" | sort --version-sort --check=quiet || skip "fanotify cannot watch overlayfs here"
+    use_debian_root
+    model "${SEED:-3}" debian/model /model
+}
+
 @test "a second reading of a bind mount asks the host nothing" {
     only_in_vm
     mkdir data/folder

@@ -8,13 +8,13 @@
 
 #include "base/file.h"
 #include "base/process_status.h"
+#include "container/guest_spec.h"
 #include "container/init.h"
 #include "container/workload.h"
 #include "guest/mappings.h"
 #include "guest/reseal.h"
 #include "guest/shared_mounts.h"
 #include "guest/system.h"
-#include "protocol/guest_spec.h"
 
 namespace runcell::guest {
 namespace {
@@ -45,7 +45,7 @@ Container::Container(EventLoop& loop, StreamRouter& router, std::unique_ptr<Cont
       cgroup_(std::move(own_cgroup)) {
     oci::Spec given = oci::parse_spec(Json::parse(request.config), "/");
     const oci::Namespaces on_host = given.namespaces;
-    spec_ = protocol::guest_spec(std::move(given), export_path(request.id));
+    spec_ = container::guest_spec(std::move(given), export_path(request.id));
     phases::end("config");
     share_namespaces(on_host, neighbours);
     if (spec_.namespaces.creates(CLONE_NEWUTS)) {

@@ -209,8 +209,8 @@ public:
     virtual CacheAdvice advise(Handle /*handle*/, bool /*took_lock*/) { return {}; }
     virtual void written_back(Handle /*handle*/) {}
 
-    // For the client's inotify watches, of which these two count a node's. `has_events` is to be called after
-    // each request, and whenever the alarm is readable.
+    // For the client's inotify watches, of which these two count a node's. `has_events` is to be called
+    // before each reply, and whenever the alarm is readable.
     virtual void follow(NodeId /*id*/) {}
     virtual void unfollow(NodeId /*id*/) {}
     virtual int events_alarm() { return -1; }

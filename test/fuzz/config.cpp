@@ -1,8 +1,8 @@
 // A bundle's config, through the parser and all that is worked out from it without touching the host.
+#include "container/guest_spec.h"
 #include "executor/vm/plan/host_side.h"
 #include "executor/vm/plan/sizing.h"
 #include "oci/spec.h"
-#include "protocol/guest_spec.h"
 #include "settings/settings.h"
 #include "test/fuzz/fuzzer.h"
 
@@ -26,7 +26,7 @@ void run(Input& input) {
                         (mount.destination + '/').find("/../") == std::string::npos,
                     "a mount's destination is absolute and clean");
         }
-        protocol::guest_spec(spec, "/root");
+        container::guest_spec(spec, "/root");
         host_side_spec(spec);
         const VmSettings bounds;
         const VmSize size = size_for(spec, bounds);

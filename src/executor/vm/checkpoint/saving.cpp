@@ -4,8 +4,8 @@
 
 #include "base/file.h"
 #include "base/phases.h"
+#include "container/guest_spec.h"
 #include "executor/vm/control/pause.h"
-#include "protocol/guest_spec.h"
 #include "snapshot/packing.h"
 
 namespace runcell::executor::vm {
@@ -44,9 +44,9 @@ std::vector<std::string> describe_mounts(const oci::Spec& spec) {
     std::vector<std::string> mounts;
     mounts.reserve(spec.mounts.size());
     for (const oci::Mount& mount : spec.mounts) {
-        const char* kind = mount.staged                           ? "a stage"
-                           : protocol::is_mounted_in_guest(mount) ? "a file system of the guest's"
-                                                                  : "a mount of the host's";
+        const char* kind = mount.staged                            ? "a stage"
+                           : container::is_mounted_in_guest(mount) ? "a file system of the guest's"
+                                                                   : "a mount of the host's";
         mounts.push_back(format("{} at {}", kind, mount.destination));
     }
     // Engines list them in no fixed order, and only that of the stages matters.

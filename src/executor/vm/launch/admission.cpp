@@ -11,15 +11,15 @@
 #include "base/error.h"
 #include "base/file.h"
 #include "container/devices.h"
+#include "container/guest_spec.h"
 #include "container/namespaces.h"
 #include "fs/status.h"
-#include "protocol/guest_spec.h"
 
 namespace runcell::executor::vm {
 namespace {
 
+using container::is_mounted_in_guest;
 using oci::Mount;
-using protocol::is_mounted_in_guest;
 
 // The guest's kernel has these itself, so a node of the same number means what the config meant.
 bool exists_in_guest(const oci::Device& device) {

@@ -3,7 +3,7 @@
 #include <sched.h>
 #include <sys/mount.h>
 
-#include "protocol/guest_spec.h"
+#include "container/guest_spec.h"
 
 namespace runcell::executor::vm {
 namespace {
@@ -40,7 +40,7 @@ Json mounts_for_guest(const Field& listed, const std::vector<oci::Mount>& mounts
     auto mount = mounts.begin();
     for (const Field& item : listed.items()) {
         if ((mount->flags.set & MS_REMOUNT) == 0)
-            is_guests[mount->destination] = protocol::is_mounted_in_guest(*mount);
+            is_guests[mount->destination] = container::is_mounted_in_guest(*mount);
         result.push_back(is_guests[mount->destination]
                              ? pick(item, {"destination", "type", "source", "options"})
                              : host_mount_for_guest(item));
@@ -75,7 +75,7 @@ Json resources_for_guest(const Json& resources) {
     // Processor time is limited on the host as well; in the guest it is for programs to read.
     limits.add("cpu", pick(all["cpu"], {"shares", "quota", "burst", "period"}));
     for (const auto& [key, value] : all["unified"].members()) {
-        if (protocol::is_limited_in_guest(key)) limits["unified"].add(key, value.json());
+        if (container::is_limited_in_guest(key)) limits["unified"].add(key, value.json());
     }
     return limits;
 }

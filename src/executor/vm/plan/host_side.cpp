@@ -6,13 +6,13 @@
 #include <algorithm>
 
 #include "base/path.h"
-#include "protocol/guest_spec.h"
+#include "container/guest_spec.h"
 
 namespace runcell::executor::vm {
 namespace {
 
+using container::is_mounted_in_guest;
 using oci::Mount;
-using protocol::is_mounted_in_guest;
 
 // Without a mode of its own a tmpfs takes that of the folder it covers, and 1777 if there was none.
 // The guest always finds a folder, so the host's must have the right mode already.
@@ -89,7 +89,7 @@ bool can_be_shared(const oci::Spec& spec, std::vector<Mount>::const_iterator mou
         return lies_in_it(later.destination) || is_within(mount->destination, later.destination);
     };
     const auto receives_mounts = [](unsigned long flags) { return (flags & (MS_SLAVE | MS_SHARED)) != 0; };
-    return mount->kind == Mount::Kind::bind && !mount->staged && !protocol::is_mounted_in_guest(*mount) &&
+    return mount->kind == Mount::Kind::bind && !mount->staged && !container::is_mounted_in_guest(*mount) &&
            (mount->flags.set & MS_REMOUNT) == 0 && mount->id_map == Mount::IdMap::none &&
            mount->destination != "/" && std::ranges::none_of(mount->propagation, receives_mounts) &&
            std::none_of(mount + 1, spec.mounts.end(), overlaps) &&

@@ -4,7 +4,7 @@
 #include <bit>
 
 #include "base/error.h"
-#include "protocol/guest_spec.h"
+#include "container/guest_spec.h"
 
 namespace runcell::executor::vm {
 namespace {
@@ -145,7 +145,7 @@ oci::Resources host_resources(oci::Resources resources, const VmSize& size, Acce
     resources.devices.clear();
     resources.pids_limit.reset();
     std::erase_if(resources.unified,
-                  [](const auto& entry) { return protocol::is_limited_in_guest(entry.first); });
+                  [](const auto& entry) { return container::is_limited_in_guest(entry.first); });
     return resources;
 }
 

@@ -1,4 +1,4 @@
-#include "protocol/guest_spec.h"
+#include "container/guest_spec.h"
 
 #include <sched.h>
 #include <sys/mount.h>
@@ -8,7 +8,7 @@
 #include "base/path.h"
 #include "container/devices.h"
 
-namespace runcell::protocol {
+namespace runcell::container {
 namespace {
 
 using oci::Mount;
@@ -21,7 +21,7 @@ bool stands_for_kernel_mount(const Mount& mount) {
 
 bool is_standard_device(const Mount& mount) {
     return mount.kind == Mount::Kind::bind &&
-           std::ranges::count(container::standard_devices(), mount.source, &oci::Device::path) > 0;
+           std::ranges::count(standard_devices(), mount.source, &oci::Device::path) > 0;
 }
 
 Mount guest_mount(Mount mount, const std::string& root) {
@@ -77,4 +77,4 @@ oci::Spec guest_spec(oci::Spec spec, const std::string& root) {
     return spec;
 }
 
-}  // namespace runcell::protocol
+}  // namespace runcell::container
