@@ -267,6 +267,24 @@ std::vector<Subject> small_files_group() {
     return subjects;
 }
 
+// The tools are in the root, and the project in a bind mount.
+std::vector<Subject> jobs_group() {
+    const std::string bundle = make_bundle("jobs", {"/bin/sh", "/job-work"}, [](Json& config) {
+        config["root"] = Json::object({{"path", absolute_path("debian")}});
+        config["mounts"].push_back(Json::object(
+            {{"destination", "/job"}, {"source", absolute_path("job")}, {"options", Json::array({"bind"})}}));
+    });
+    std::vector runtimes{runcell_with({"--accel", "kvm"}), peer("runc")};
+    if (exists("baseline")) runtimes.push_back(baseline_with({"--accel", "kvm"}));
+    std::vector<Subject> subjects;
+    for (const Runtime& runtime : runtimes) {
+        Subject& subject = subjects.emplace_back(running(runtime, runtime.name + " jobs", bundle));
+        time_parts(subject, {"build", "firstStatus", "statusAgain", "unpack"});
+        subject.prepare = [] { run_or_throw({"busybox/bin/busybox", "rm", "-rf", "job/unpacked"}); };
+    }
+    return subjects;
+}
+
 std::vector<Subject> staged_group() {
     return timing_file_work(
         {doing_file_work("staged files", true), doing_file_work("unstaged files", false)});
@@ -346,6 +364,7 @@ std::vector<Subject> subjects_of(const std::string& group) {
                                                                    {"software", software_group},
                                                                    {"files", files_group},
                                                                    {"small-files", small_files_group},
+                                                                   {"jobs", jobs_group},
                                                                    {"network", network_group},
                                                                    {"staged", staged_group},
                                                                    {"restore", restore_group},

@@ -35,6 +35,8 @@ constexpr struct Comparison {
     {"small-files", "runcell bind", "runc bind"},
     {"small-files", "runcell stage", "runcell bind", "1.5"},
     {"small-files", "baseline bind", "runc bind"},
+    {"jobs", "runcell jobs", "runc jobs"},
+    {"jobs", "baseline jobs", "runc jobs"},
     {"staged", "staged files", "unstaged files", "1.5"},
     {"restore", "file 128", "template 128", "1.5"},
     {"restore", "file 2048", "template 2048", "1.5"},
