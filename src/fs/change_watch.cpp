@@ -18,7 +18,7 @@ std::uint64_t events_for(mode_t type) {
     constexpr std::uint64_t of_any = FAN_ATTRIB | FAN_MOVE_SELF | FAN_DELETE_SELF;
     switch (type) {
     case S_IFREG:
-        return of_any | changes_to_contents | FAN_OPEN;
+        return of_any | changes_to_contents;
     case S_IFDIR:
         return of_any | FAN_MODIFY | FAN_CREATE | FAN_DELETE | FAN_MOVE | FAN_ONDIR;
     case S_IFLNK:
@@ -91,14 +91,16 @@ void ChangeWatch::remove_mounts(const std::string& name) {
     std::erase_if(polled_, [&](const pollfd& one) { return one.fd == removed.mapped().news.get(); });
 }
 
-int ChangeWatch::mark(const std::shared_ptr<Subject>& subject, mode_t type, const Fd& file, const Fd& folder,
-                      const char* link) {
+int ChangeWatch::mark(const std::shared_ptr<Subject>& subject, mode_t type, const Fd& file) {
     const std::optional<std::size_t> key = key_of(file);
     if (!key) return errno;
     const std::lock_guard lock(mutex_);
     if (marks_ >= mark_limit_) start_afresh();  // Each keeps an inode in the host's memory.
-    if (::fanotify_mark(group_.get(), FAN_MARK_ADD, events_for(type), folder.get(), link) < 0) return errno;
+    if (::fanotify_mark(group_.get(), FAN_MARK_ADD, events_for(type), AT_FDCWD,
+                        std::to_string(file.get()).c_str()) < 0)
+        return errno;
     subject->is_marked = true;
+    subject->key = *key;
     ++marks_;
     for (auto [entry, end] = subjects_.equal_range(*key); entry != end; ++entry) {
         if (const auto known = entry->second.lock(); known && known != subject) continue;
@@ -108,6 +110,31 @@ int ChangeWatch::mark(const std::shared_ptr<Subject>& subject, mode_t type, cons
     }
     subjects_.emplace(*key, subject);
     return 0;
+}
+
+bool ChangeWatch::guard(Subject& subject, const std::shared_ptr<const Fd>& file) {
+    const std::lock_guard lock(mutex_);
+    if (!subject.is_marked || ::fanotify_mark(group_.get(), FAN_MARK_ADD, FAN_OPEN, file->get(), nullptr) < 0)
+        return false;
+    subject.guarded = file;
+    subject.writers = Writers::none;
+    return true;
+}
+
+void ChangeWatch::end_guard(Subject& subject, const Fd& file, Writers now) {
+    const std::lock_guard lock(mutex_);
+    if (subject.writers.exchange(now) != Writers::none) return;
+    const auto [first, end] = subjects_.equal_range(subject.key);
+    const auto is_guarded = [](const auto& entry) {
+        const std::shared_ptr<Subject> twin = entry.second.lock();
+        return twin && twin->writers == Writers::none;
+    };
+    if (std::none_of(first, end, is_guarded)) ignore_opens(file);
+}
+
+// If this fails, there are only more events.
+void ChangeWatch::ignore_opens(const Fd& file) const {
+    ::fanotify_mark(group_.get(), FAN_MARK_REMOVE, FAN_OPEN, file.get(), nullptr);
 }
 
 void ChangeWatch::note(NodeId node, ChangeTable::Part part) {
@@ -159,8 +186,9 @@ bool ChangeWatch::take_event(std::uint64_t mask, bool is_own, std::size_t file_k
         if (is_gone && (!subject || subject->is_marked.exchange(false)) && marks_ > 0) --marks_;
         entry = is_gone && !subject ? subjects_.erase(entry) : std::next(entry);
         if (!subject || !(is_news || is_gone)) continue;
-        const bool was_alone = !is_own && (mask & FAN_OPEN) != 0 &&
-                               subject->writers.exchange(Writers::possible) == Writers::none;
+        const bool is_opened = !is_own && (mask & FAN_OPEN) != 0;
+        const bool was_alone = is_opened && subject->writers.exchange(Writers::possible) == Writers::none;
+        if (const auto file = was_alone ? subject->guarded.lock() : nullptr) ignore_opens(*file);
         if (mask != FAN_OPEN || was_alone) table_->note(subject->node, ChangeTable::names_and_attributes);
         if ((mask & changes_to_contents) != 0) table_->note(subject->node, ChangeTable::contents);
     }

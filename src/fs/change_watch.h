@@ -22,7 +22,9 @@ public:
     struct Subject {
         NodeId node;
         std::atomic<bool> is_marked = false;
-        std::atomic<Writers> writers = Writers::unknown;  // Each open by another process makes it `possible`.
+        std::atomic<Writers> writers = Writers::unknown;
+        std::size_t key = 0;
+        std::weak_ptr<const Fd> guarded;
     };
 
     // Two opens of one mount namespace's mountinfo. Polling takes the news away, so a sleeper needs its own.
@@ -41,10 +43,15 @@ public:
     void add_mounts(const std::string& name, MountTable mounts);
     void remove_mounts(const std::string& name);
 
-    // Mark first, and then read what the guest is to cache. `link` leads to the file from `folder`.
+    // Mark first, and then read what the guest is to cache. The working folder must be /proc/self/fd.
     // Returns 0, or the errno for which it could not.
-    int mark(const std::shared_ptr<Subject>& subject, mode_t type, const Fd& file, const Fd& folder,
-             const char* link);
+    int mark(const std::shared_ptr<Subject>& subject, mode_t type, const Fd& file);
+
+    // Sets its writers to `none`, until another process opens it or the guard ends. Opens are watched no
+    // longer than that, or each start of a program would wake every VM that has used it. `file` is open, and
+    // not only as a path.
+    bool guard(Subject& subject, const std::shared_ptr<const Fd>& file);
+    void end_guard(Subject& subject, const Fd& file, Writers now);
 
     void note(NodeId node, ChangeTable::Part part);
 
@@ -53,6 +60,7 @@ public:
     void publish();
 
 private:
+    void ignore_opens(const Fd& file) const;
     void read_events();
     bool take_event(std::uint64_t mask, bool is_own, std::size_t file_key);
     void start_afresh();

@@ -71,6 +71,21 @@ TEST_F(Caching, AReaderElsewhereCostsNoContents) {
     EXPECT_GT(lifetime(file), 1);
 }
 
+TEST_F(Caching, OpensElsewhereWakeTheServerOnlyOnceAndOnlyWhileTheGuestHasTheFileOpen) {
+    const auto wakes = [&] {
+        guest.files.changes()->publish();
+        by_another([&] { read_file(scratch / "file"); })();
+        return wait_readable({guest.files.changes()->alarm().get()}, std::chrono::milliseconds(0))
+            .has_value();
+    };
+    EXPECT_FALSE(wakes());
+    guest.release(guest.open(file, O_RDONLY));
+    EXPECT_FALSE(wakes());
+    guest.open(file, O_RDONLY);
+    EXPECT_TRUE(wakes());
+    EXPECT_FALSE(wakes());
+}
+
 TEST_F(Caching, AFileThatAnotherProcessHasMappedIsNotCachedUntilThatEnds) {
     guest.open(file, O_RDONLY);
     Child mapper;

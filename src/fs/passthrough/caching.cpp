@@ -28,7 +28,7 @@ bool Passthrough::start_watching(Node& node, Descriptor& file) try {
     if (node.is_watched() || !changes_.is_active() || !is_local || mount.refuses_marks) return false;
     if (!file) file = nodes_.descriptor(node);
     if (!node.watch) node.watch = std::make_shared<ChangeWatch::Subject>(node.id);
-    const int error = changes_.mark(node.watch, node.type, *file, own_descriptors_, own_name(*file).c_str());
+    const int error = changes_.mark(node.watch, node.type, *file);
     mount.refuses_marks = error == EOPNOTSUPP || error == ENODEV;
     if (error == 0 && node.is_open()) changes_.note(node.id, ChangeTable::contents);
     return error == 0;
@@ -54,23 +54,25 @@ Lifetime Passthrough::lifetime_of_attributes(Node& node) {
 
 // A write through a mapping raises no event, but opening the file does, and so does the end of the last
 // mapping.
-bool Passthrough::has_no_other_writer(Node& node) {
-    // Set first, so that an open which follows the probe is not missed.
-    const Writers before = node.watch->writers.exchange(Writers::none);
+bool Passthrough::has_no_other_writer(Node& node) try {
+    const Writers before = node.watch->writers;
     if (before == Writers::none) return true;
-    const Writers found = probe_writers(node);
+    const Descriptor file = node.writers > 0 ? node.open_files.front() : open_contents(node, O_RDONLY);
+    if (!changes_.guard(*node.watch, file))
+        return false;  // First, so that an open after the probe is not missed.
+    const Writers found = node.writers > 0 ? Writers::unknown : probe_writers(node, file);
     // A root is too slow uncached, so it is given the benefit of a doubt that no open has raised.
     const bool is_trusted =
         found == Writers::unknown && node.mount->cached && (node.writers == 0 || before == Writers::unknown);
     if (found == Writers::none || is_trusted) return true;
-    node.watch->writers = Writers::possible;
+    changes_.end_guard(*node.watch, *file, Writers::possible);
+    return false;
+} catch (const SystemError&) {
     return false;
 }
 
 // The kernel grants a read lease only on a file that nobody has open for writing, and only to its owner.
-Writers Passthrough::probe_writers(Node& node) try {
-    if (node.writers > 0) return Writers::unknown;
-    const Descriptor reader = open_contents(node, O_RDONLY);
+Writers Passthrough::probe_writers(const Node& node, const Descriptor& reader) try {
     const auto lease = [&] { return ::fcntl(reader->get(), F_SETLEASE, F_RDLCK) == 0 ? 0 : errno; };
     std::optional<ActingAs> owner;
     int error = lease();

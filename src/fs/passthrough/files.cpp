@@ -70,8 +70,8 @@ Opened Passthrough::add_handle(Node& node, Descriptor file, int flags) {
     const Handle handle{++last_handle_};
     const bool writable = (flags & O_ACCMODE) != O_RDONLY;
     if (writable) ++node.writers;
-    const Opened::Cache cache = cache_policy(node, flags);
     node.open_files.push_back(file);
+    const Opened::Cache cache = cache_policy(node, flags);
     handles_.emplace(handle, OpenFile{&node, std::move(file), writable, cache != Opened::Cache::bypass});
     // Those that the guest keeps must not crowd out those that it needs.
     const bool is_reusable = !writable && node.is_watched() && cache != Opened::Cache::bypass &&
@@ -150,6 +150,8 @@ void Passthrough::close(Handle handle) {
         expect_event(node, IN_CLOSE_WRITE);
     }
     if (!node.is_open()) locks_.erase(node.id);
+    if (!node.is_open() && node.watch)
+        changes_.end_guard(*node.watch, *open.file, ChangeWatch::Writers::unknown);
     handles_.erase(handle);
     nodes_.drop_if_unused(node);
 }

@@ -135,7 +135,7 @@ private:
     static Lifetime lifetime_of_names(const Node& folder);
     Lifetime lifetime_of_attributes(Node& node);
     bool has_no_other_writer(Node& node);
-    ChangeWatch::Writers probe_writers(Node& node);
+    ChangeWatch::Writers probe_writers(const Node& node, const Descriptor& reader);
     Opened::Cache cache_policy(Node& node, int flags);
 
     void follow(Node& node);
