@@ -37,15 +37,45 @@ launch_with_input() {
     model "${SEED:-3}" debian/model /model
 }
 
-@test "a second reading of a bind mount asks the host nothing" {
+@test "random changes by the host are seen at once under a stage" {
+    only_in_vm
+    needs_root
+    add_program files_model
+    mkdir data/model
+    workload 'exec files_model serve /data/model' '.mounts[-1].options += ["staged"]'
+    "$FIXTURES/bin/files_model" drive-host "${SEED:-4}" "${STEPS:-100}" data/model "${RUNCELL[@]}" --records records run "$ID" 3>&-
+}
+
+@test "a stage's own changes and the host's are seen side by side" {
+    only_in_vm
+    needs_root
+    mkdir data/folder
+    echo old | tee data/folder/{edited,moved,replaced}
+    workload 'cd data/folder; cat * ../made/* 2>&1; exec 5<replaced; mkdir ../made; ls ../made; echo own >edited; mv moved own
+        echo ready; read -r go; grep . * ../made/*; cat <&5' '.mounts[-1].options += ["staged"]'
+    RUNCELL+=(--records records)
+    launch_with_input
+    mkdir data/made
+    echo new | tee data/{draft,made/file} data/folder/{added,edited,moved}
+    mv data/draft data/folder/replaced
+    echo go >input
+    eventually has_status stopped
+    same "$(sed 1,/ready/d "$ID.out")" added:new edited:own own:old replaced:new ../made/file:new old
+}
+
+@test "a second reading of a bind mount or a stage asks the host nothing" {
     only_in_vm
     mkdir data/folder
     for file in data/folder/{1..20}; do echo text >"$file"; done
     workload 'for round in 1 2 3 4 5; do cat /data/folder/* /data/missing 2>/dev/null | wc -l; done | uniq'
-    run -0 runcell --log log run "$ID"
-    same "$output" 20
-    # Uncached, each kind would take over a hundred. In the lab, a few may outlast their lifetime.
-    (($(requests lookup) < 60 && $(requests open) < 100 && $(requests read) < 60))
+    for _ in bind stage; do
+        rm -f log
+        run -0 runcell --log log --records records run "$ID"
+        same "$output" 20
+        # Uncached, each kind would take over a hundred. In the lab, a few may outlast their lifetime.
+        (($(requests lookup) < 60 && $(requests open) < 100 && $(requests read) < 60))
+        edit_config '.mounts[-1].options += ["staged"]'
+    done
 }
 
 @test "a loop that only polls sees a new file, a write through another link, and a write through a mapping" {

@@ -191,6 +191,27 @@ ten_clones_go_on() {
     for n in 2 3; do ip netns delete "$ID-$n"; done
 }
 
+@test "a clone has its volume's FIFOs open, and its connections to the host have ended" {
+    add_program netcheck
+    "$FIXTURES/bin/netcheck" serve unix:data/agent &>agent.out 3>&- &
+    SERVERS+=($!)
+    eventually has_printed ready agent
+    mkfifo data/fifo
+    workload 'exec 5<>/data/fifo; echo unread >&5; echo ready; { netcheck hold unix:/data/agent 1; echo ended; } &
+        read -r _; read -r _ <&5; echo emptied; read -r line <&5; wait; echo "$line"'
+    begin
+    eventually has_printed held
+    run -1 runcell checkpoint "$ID"
+    contains "$output" "the FIFO fifo holds unread data"
+    echo >&"$keys"
+    eventually has_printed emptied
+    runcell checkpoint "$ID"
+    clone "$ID" ""
+    echo later >data/fifo
+    eventually has_status stopped
+    same "$(<"$ID.out")" ended later
+}
+
 @test "a terminal goes to the new console socket" {
     hold_console() {
         mkdir "$1"

@@ -228,9 +228,18 @@ has_got() { [[ $(grep -c got "$2.out") == "$1" ]]; }
     touch {data,rootfs/tree}/{1..10}/{1..15}
     workload 'find /data /tree -type f | xargs cat && find /data /tree -type f | wc -l
         for fd in $(seq 10 199); do eval "exec $fd</bin/busybox"; done; echo opened' 'del(.process.rlimits)'
-    [[ $WAY == host ]] || RUNCELL=(prlimit --nofile=128 "${RUNCELL[@]}")
+    [[ $WAY == host ]] || with_few_descriptors 128
     run -0 runcell run "$ID"
     same "$output" 300 opened
+}
+
+@test "a process can open nearly as many files as a limit that runcell cannot raise, in a bind and in a stage" {
+    with_few_descriptors 1024
+    workload 'for fd in $(seq 10 929); do eval "exec $fd<>/data/$fd"; done; echo opened'
+    same "$(runcell run "$ID")" opened
+    edit_config '.mounts[-1].options += ["staged"]'
+    rm data/*
+    same "$(runcell --records records run "$ID")" opened
 }
 
 @test "git, sqlite and dpkg work on an overlayfs root" {

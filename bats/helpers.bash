@@ -75,6 +75,12 @@ use_debian_root() {
 # Copies a program of test/programs into the root's /bin.
 add_program() { cp "$FIXTURES/bin/$1" "$(jq --raw-output .root.path config.json)/bin/"; }
 
+# with_few_descriptors COUNT: a limit for runcell that it cannot raise.
+with_few_descriptors() {
+    RUNCELL=(prlimit "--nofile=$1" setpriv --bounding-set -sys_resource "${RUNCELL[@]}")
+    edit_config 'del(.process.rlimits)'
+}
+
 has_no_process() { ! pgrep --full -- "--root $STATE" >/dev/null; }
 
 nothing_is_left() {

@@ -233,10 +233,10 @@ make_nest() {
 
 @test "a VM refuses the host's devices and kernel file systems by name" {
     only_in_vm
-    mkfifo fifo
     refuses '.linux.devices = [{path: "/dev/loop0", type: "b", major: 7, minor: 0}]' \
         "linux.devices[0]: /dev/loop0 is a device of the host's"
-    refuses '.mounts += [{source: "fifo", destination: "/a", options: ["bind"]}]' "mounts[8]: $BUNDLE/fifo is a device"
+    mknod device c 1 11
+    refuses '.mounts += [{source: "device", destination: "/a", options: ["bind"]}]' "mounts[8]: $BUNDLE/device is a device"
     refuses '.mounts += [{source: "/proc/self", destination: "/a", options: ["bind"]}]' \
         "mounts[8]: /proc/self belongs to the host's kernel"
     mkdir /run/queues

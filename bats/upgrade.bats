@@ -179,3 +179,18 @@ expect_changes() {
     same "$output" 2 before again nameless
     nothing_is_left
 }
+
+@test "a checkpoint's bound socket is reached from its clone" {
+    only_on kvm
+    add_program netcheck
+    "$FIXTURES/bin/netcheck" serve unix:agent &>agent.out 3>&- &
+    local server=$!
+    eventually has_printed ready agent
+    workload 'sleep 600' \
+        '.annotations["runcell.memory-mib"] = "128" | .mounts += [{destination: "/agent", source: "agent", options: ["bind"]}]'
+    released launch "$ID"
+    released runcell checkpoint "$ID"
+    runcell restore --detach "$ID" </dev/null &>"$ID.out"
+    same "$(runcell exec "$ID" netcheck call unix:/agent)" "from 0:0"
+    kill "$server"
+}

@@ -34,6 +34,19 @@ EVENTS=("create data/new" "modify data/new" "close data/new" "from data/new" "to
     saw "${EVENTS[@]}"
 }
 
+@test "the host's changes under a stage are reported, but for those that the stage covers" {
+    only_in_vm
+    mkdir data/one
+    echo old | tee data/{edited,deleted}
+    edit_config '.mounts[-1].options += ["staged"]'
+    RUNCELL+=(--records records)
+    watch data data/one
+    runcell exec "$ID" sh -c 'echo own >>data/edited; rm data/deleted'
+    echo new | tee data/{edited,deleted}
+    sh -c "$CHANGES"
+    saw {modify,close}" data/edited" "delete data/deleted" "${EVENTS[@]}"
+}
+
 @test "a watch ends when the host replaces its file or removes its folder" {
     mkdir -p rootfs/tree/folder
     echo old | tee rootfs/tree/{file,draft}

@@ -36,7 +36,7 @@ std::string read_if_alive(pid_t pid, std::string_view name) {
 
 }  // namespace
 
-Container::Container(EventLoop& loop, StreamRouter& router, std::unique_ptr<ContainerCgroup> own_cgroup,
+Container::Container(EventLoop& loop, std::unique_ptr<ContainerCgroup> own_cgroup,
                      const protocol::CreateContainer& request,
                      const std::vector<const Container*>& neighbours)
     : namespace_ids_(request.namespaces),
@@ -53,7 +53,6 @@ Container::Container(EventLoop& loop, StreamRouter& router, std::unique_ptr<Cont
         spec_.domainname = request.domainname;
     }
     use_shared_mounts(request, spec_);
-    if (!request.sockets.destinations.empty()) sockets_.emplace(loop, router, request.sockets, spec_);
     cgroup_->limit(spec_.resources);
     memory_watch_ =
         loop.watch(cgroup_->memory_events, EPOLLPRI | EPOLLET, [this](std::uint32_t) { look_for_oom(); });
@@ -127,9 +126,6 @@ void Container::update(const oci::Resources& resources) const {
 void Container::resume(const protocol::ResumeContainer& request) {
     reseal(request, spec_, first_);
     namespace_ids_ = request.namespaces;
-    if (sockets_.has_value() == request.sockets.destinations.empty())
-        fail("mounts: the bound sockets are not those that it had");
-    if (sockets_) sockets_->await_new_channel(request.sockets.channel);
     // As after `update`, a limit that the new config does not name stays. So do the device rules.
     const Json document = Json::parse(request.resources);
     oci::Resources resources = oci::parse_resources(Field(document, "linux.resources"));

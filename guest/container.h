@@ -9,7 +9,6 @@
 #include "base/process.h"
 #include "container/seccomp_filter.h"
 #include "guest/container_cgroup.h"
-#include "guest/network/socket_relay.h"
 #include "oci/spec.h"
 #include "protocol/guest.h"
 
@@ -18,7 +17,7 @@ namespace runcell::guest {
 // One of the containers in this guest.
 class Container {
 public:
-    Container(EventLoop& loop, StreamRouter& router, std::unique_ptr<ContainerCgroup> own_cgroup,
+    Container(EventLoop& loop, std::unique_ptr<ContainerCgroup> own_cgroup,
               const protocol::CreateContainer& request, const std::vector<const Container*>& neighbours);
     Container(const Container&) = delete;
     Container& operator=(const Container&) = delete;
@@ -53,7 +52,6 @@ private:
     oci::Spec spec_;
     container::SeccompFilter seccomp_;
     std::unique_ptr<ContainerCgroup> cgroup_;
-    std::optional<SocketRelay> sockets_;
     Process first_;
     bool ended_ = false;
     std::vector<Channel> awaiting_exit_;

@@ -61,8 +61,7 @@ void Server::handle(const protocol::CreateContainer& request, Channel& host) {
     phases::end("refresh");
     auto cgroup =
         spare_cgroup_ ? std::move(spare_cgroup_) : std::make_unique<ContainerCgroup>(cgroups_made_++);
-    const auto created =
-        std::make_shared<Container>(loop_, router_, std::move(cgroup), request, living_containers());
+    const auto created = std::make_shared<Container>(loop_, std::move(cgroup), request, living_containers());
     if (first_) {
         memory_.enforce();
     } else {

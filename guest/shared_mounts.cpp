@@ -19,6 +19,16 @@ std::string tmpfs_for(const protocol::SharedMemory& memory) {
     return path;
 }
 
+// Changes where the topmost bind from the export at this destination comes from.
+void redirect_bind(oci::Spec& spec, const std::string& destination, const std::string& root,
+                   const std::string& path) {
+    for (oci::Mount& mount : spec.mounts) {
+        if (mount.destination != destination || mount.source_root.empty()) continue;
+        mount.source_root = root;
+        mount.source = path;
+    }
+}
+
 }  // namespace
 
 void use_shared_mounts(const protocol::CreateContainer& request, oci::Spec& spec) {
@@ -31,15 +41,6 @@ void use_shared_mounts(const protocol::CreateContainer& request, oci::Spec& spec
         redirect_bind(spec, folder.destination, root, folder.path);
     }
     if (request.shared_memory) redirect_bind(spec, "/dev/shm", tmpfs_for(*request.shared_memory), "/");
-}
-
-void redirect_bind(oci::Spec& spec, const std::string& destination, const std::string& root,
-                   const std::string& path) {
-    for (oci::Mount& mount : spec.mounts) {
-        if (mount.destination != destination || mount.source_root.empty()) continue;
-        mount.source_root = root;
-        mount.source = path;
-    }
 }
 
 }  // namespace runcell::guest

@@ -56,8 +56,6 @@ void StreamRouter::route(const StreamHeader& header, Fd connection) {
     case StreamHeader::Kind::inbound:
         return on_inbound(header.target, std::move(connection));
     case StreamHeader::Kind::socket_channel:
-        if (const auto channel = socket_channels_.extract(header.ticket))
-            channel.mapped()(std::move(connection));
         return;
     case StreamHeader::Kind::outbound:
         if (auto client = held_.extract(header.ticket))

@@ -22,10 +22,6 @@ public:
 
     Taker on_network_channel;
     std::function<void(const protocol::Endpoint& target, Fd connection)> on_inbound;
-    void expect_socket_channel(protocol::Ticket ticket, Taker take) {
-        socket_channels_[ticket] = std::move(take);
-    }
-    void forget_socket_channel(protocol::Ticket ticket) { socket_channels_.erase(ticket); }
 
     // Keeps a client until the host connects with the ticket, or refuses it. Closes it if too many wait.
     std::optional<protocol::Ticket> hold(Fd client);
@@ -51,7 +47,6 @@ private:
     Fd listener_;
     Acceptor::Watch listener_watch_;
     std::list<Caller> callers_;
-    std::map<protocol::Ticket, Taker> socket_channels_;
     std::map<protocol::Ticket, Fd> held_;
     protocol::Ticket last_ticket_ = 0;
     RelayedPairs joined_{loop_};

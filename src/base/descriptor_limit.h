@@ -8,14 +8,17 @@
 
 namespace runcell {
 
-// Raises a file server's limit, and returns the half that is for files. The rest is for locks and
-// connections.
+// Raises a file server's limit as far as it may, since it holds the files of many processes. Returns the part
+// that is for files.
 inline std::size_t claim_descriptors() {
+    constexpr rlim_t most = 1 << 20;  // What Linux allows by default.
     rlimit limit{};
     check(::getrlimit(RLIMIT_NOFILE, &limit), "read the descriptor limit");
+    if (const rlimit raised{most, most}; ::setrlimit(RLIMIT_NOFILE, &raised) == 0) limit = raised;
     limit.rlim_cur = limit.rlim_max;
     check(::setrlimit(RLIMIT_NOFILE, &limit), "raise the descriptor limit");
-    return std::min<std::size_t>(limit.rlim_max / 2, 1 << 16);
+    return limit.rlim_max -
+           std::clamp<rlim_t>(limit.rlim_max / 64, std::min<rlim_t>(limit.rlim_max / 2, 72), 2048);
 }
 
 }  // namespace runcell

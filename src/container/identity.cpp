@@ -100,6 +100,11 @@ void assume_identity(const oci::User& user, const oci::Capabilities& capabilitie
     }
 }
 
+void use_capabilities(std::uint64_t used) {
+    const std::uint64_t held = permitted_now();
+    set_capabilities(used & held, held, 0);
+}
+
 void keep_capabilities(std::uint64_t kept) {
     const std::uint64_t held = permitted_now();
     if (contains(held, CAP_SETPCAP)) limit_bounding_set(kept);

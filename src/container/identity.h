@@ -21,6 +21,9 @@ void assume_identity(const oci::User& user, const oci::Capabilities& capabilitie
 // Gives up, for good, all but those of `kept` that the process has.
 void keep_capabilities(std::uint64_t kept);
 
+// Makes these the effective ones, as far as the process has them.
+void use_capabilities(std::uint64_t used);
+
 void forbid_new_privileges();
 void join_new_keyring(const std::string& container_id);
 

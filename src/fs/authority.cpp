@@ -7,13 +7,15 @@
 namespace runcell::fs {
 namespace {
 
-bool contains(const std::vector<std::uint32_t>& ids, std::uint32_t id) {
-    return std::find(ids.begin(), ids.end(), id) != ids.end();
+template <class T>
+bool contains(const std::vector<T>& known, const T& one) {
+    return std::find(known.begin(), known.end(), one) != known.end();
 }
 
-void add_missing(std::vector<std::uint32_t>& ids, const std::vector<std::uint32_t>& more) {
-    for (const std::uint32_t id : more) {
-        if (!contains(ids, id)) ids.push_back(id);
+template <class T>
+void add_missing(std::vector<T>& known, const std::vector<T>& more) {
+    for (const T& one : more) {
+        if (!contains(known, one)) known.push_back(one);
     }
 }
 
@@ -23,6 +25,7 @@ void Authority::widen(const Authority& other) {
     add_missing(uids, other.uids);
     add_missing(gids, other.gids);
     capabilities |= other.capabilities;
+    add_missing(readers, other.readers);
 }
 
 bool Authority::can_be_user(std::uint32_t uid) const {
@@ -31,6 +34,13 @@ bool Authority::can_be_user(std::uint32_t uid) const {
 
 bool Authority::can_be_in_group(std::uint32_t gid) const {
     return has(CAP_SETGID) || contains(gids, gid);
+}
+
+const Authority* Authority::for_caller(std::uint32_t uid, std::uint32_t gid) const {
+    if (can_be_user(uid) && can_be_in_group(gid)) return this;
+    const auto reader =
+        std::ranges::find_if(readers, [&](const Authority& one) { return one.for_caller(uid, gid); });
+    return reader == readers.end() ? nullptr : &*reader;
 }
 
 bool Authority::can_act_as_owner(std::uint32_t uid) const {

@@ -50,6 +50,13 @@ std::optional<std::size_t> key_of(const Fd& file) {
 
 }  // namespace
 
+ChangeWatch::ChangeWatch() : alarm_(check(::epoll_create1(EPOLL_CLOEXEC), "watch files")) {}
+
+void ChangeWatch::add_to_alarm(const Fd& source, std::uint32_t events) const {
+    epoll_event wanted{.events = events};
+    check(::epoll_ctl(alarm_.get(), EPOLL_CTL_ADD, source.get(), &wanted), "watch files");
+}
+
 void ChangeWatch::open(std::size_t mark_limit) {
     own_pid_ = ::getpid();
     mark_limit_ = mark_limit;
@@ -60,9 +67,7 @@ void ChangeWatch::open(std::size_t mark_limit) {
     if (is_disguised) check(::seteuid(0), "become root again");
     if (!group_) return;
     std::signal(SIGIO, SIG_IGN);  // For a lease that is broken in the moment for which it is held.
-    alarm_ = Fd(check(::epoll_create1(EPOLL_CLOEXEC), "watch files"));
-    epoll_event readable{.events = EPOLLIN};
-    check(::epoll_ctl(alarm_.get(), EPOLL_CTL_ADD, group_.get(), &readable), "watch files");
+    add_to_alarm(group_);
     polled_ = {{group_.get(), POLLIN}};
 }
 
@@ -76,8 +81,7 @@ void ChangeWatch::attach(const std::optional<ChangeTable>& table) {
 
 void ChangeWatch::add_mounts(const std::string& name, MountTable mounts) {
     if (!group_) return;
-    epoll_event changed{.events = EPOLLPRI};
-    check(::epoll_ctl(alarm_.get(), EPOLL_CTL_ADD, mounts.alarm.get(), &changed), "watch mounts");
+    add_to_alarm(mounts.alarm, POLLPRI);
     const std::lock_guard lock(mutex_);
     polled_.push_back({mounts.news.get(), POLLPRI});
     mounts_[name] = std::move(mounts);
@@ -96,8 +100,7 @@ int ChangeWatch::mark(const std::shared_ptr<Subject>& subject, mode_t type, cons
     if (!key) return errno;
     const std::lock_guard lock(mutex_);
     if (marks_ >= mark_limit_) start_afresh();  // Each keeps an inode in the host's memory.
-    if (::fanotify_mark(group_.get(), FAN_MARK_ADD, events_for(type), AT_FDCWD,
-                        std::to_string(file.get()).c_str()) < 0)
+    if (::fanotify_mark(group_.get(), FAN_MARK_ADD, events_for(type), AT_FDCWD, own_name(file).c_str()) < 0)
         return errno;
     subject->is_marked = true;
     subject->key = *key;

@@ -11,15 +11,28 @@
 #include <unordered_map>
 
 #include "fs/change_table.h"
+#include "fs/writers.h"
 
 namespace runcell::fs {
 
+// It only bounds what raises no event, such as the mtime of a file that the guest has not opened and the host
+// maps.
+inline constexpr Lifetime watched_lifetime = std::chrono::seconds(30);
+
+// Where nothing is watched and a short delay will do. Under a second, since the guest rounds up to its
+// clock's tick.
+inline constexpr Lifetime brief_lifetime{950};
+
+// On other file systems, other machines or servers make changes of which this kernel knows nothing.
+inline bool can_be_watched(Backing backing) {
+    return backing == Backing::local || backing == Backing::overlay;
+}
+
 class ChangeWatch {
 public:
-    // Whether another process has the file open for writing, and so could change it with no event.
-    enum class Writers : std::uint8_t { unknown, none, possible };
-
     struct Subject {
+        explicit Subject(NodeId id) : node(id) {}
+
         NodeId node;
         std::atomic<bool> is_marked = false;
         std::atomic<Writers> writers = Writers::unknown;
@@ -32,10 +45,15 @@ public:
         Fd news, alarm;
     };
 
+    ChangeWatch();
+
     // Before the process is confined or has threads. Where the host has no group to give, nothing is watched.
     void open(std::size_t mark_limit);
     const Fd& group() const { return group_; }  // Closing it waits for the kernel, for milliseconds.
-    const Fd& alarm() const { return alarm_; }  // Readable when there is something to publish.
+
+    // Readable when there is something to publish, or one of the sources that were added is.
+    const Fd& alarm() const { return alarm_; }
+    void add_to_alarm(const Fd& source, std::uint32_t events = POLLIN) const;
 
     void attach(const std::optional<ChangeTable>& table);  // What its guest has cached is then out of date.
     bool is_active() const { return is_active_; }

@@ -24,7 +24,8 @@ const Descriptor& DescriptorBudget::Slot::use() {
 void DescriptorBudget::Slot::fill(DescriptorBudget& budget, Descriptor descriptor) {
     clear();
     budget_ = &budget;
-    if (budget_->cached_.size() == most_cached) budget_->cached_.back()->clear();
+    if (budget_->cached_.size() == std::min(most_cached, budget_->limit_ / 2))
+        budget_->cached_.back()->clear();
     place_ = budget_->cached_.insert(budget_->cached_.begin(), this);
     descriptor_ = std::move(descriptor);
 }
@@ -38,16 +39,20 @@ DescriptorBudget::DescriptorBudget(std::size_t limit) : limit_(limit) {
     if (limit < 2 * working_room) fail("serving files takes {} descriptors, not {}", 2 * working_room, limit);
 }
 
+// The rest of the process may have taken more than was left to it.
+int DescriptorBudget::try_open(const Fd& folder, const char* name, int flags, mode_t mode) {
+    for (make_room();; cached_.back()->clear()) {
+        const int fd = uninterrupted([&] { return ::openat(folder.get(), name, flags | O_CLOEXEC, mode); });
+        if (fd >= 0 || errno != EMFILE || cached_.empty()) return fd;
+    }
+}
+
 Descriptor DescriptorBudget::open(const Fd& folder, const char* name, int flags, mode_t mode) {
-    make_room();
-    const int fd = uninterrupted([&] { return ::openat(folder.get(), name, flags | O_CLOEXEC, mode); });
-    return adopt(Fd(check(fd, "open")));
+    return adopt(Fd(check(try_open(folder, name, flags, mode), "open")));
 }
 
 Descriptor DescriptorBudget::open_path(const Fd& folder, const char* name) {
-    make_room();
-    const int fd =
-        uninterrupted([&] { return ::openat(folder.get(), name, O_PATH | O_NOFOLLOW | O_CLOEXEC); });
+    const int fd = try_open(folder, name, O_PATH | O_NOFOLLOW, 0);
     return fd < 0 && errno == ENOENT ? nullptr : adopt(Fd(check(fd, "open")));
 }
 

@@ -48,6 +48,7 @@ public:
     bool can_hold_another() const;
 
 private:
+    int try_open(const Fd& folder, const char* name, int flags, mode_t mode);
     void make_room();
 
     std::size_t limit_;

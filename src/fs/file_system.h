@@ -20,6 +20,7 @@
 #include <vector>
 
 #include "base/fd.h"
+#include "fs/acting_as.h"
 
 namespace runcell::fs {
 
@@ -85,6 +86,11 @@ struct Opened {
     bool is_reusable = false;  // Once it is closed, the client may keep it a while for the next reader.
 };
 
+// The handles that a client keeps for reuse must not crowd out those that it needs.
+inline bool has_room_for_spare(std::size_t handles, std::size_t descriptors) {
+    return descriptors >= 1024 && handles < std::min<std::size_t>(descriptors / 8, 8192);
+}
+
 // Of a file whose ctime is `changed`. The client itself notices a new size or mtime; this also catches a
 // change that kept both.
 Opened::Cache keep_if_unchanged(std::int64_t changed, std::int64_t& cached_version);
@@ -127,10 +133,37 @@ struct FolderItem {
     Entry entry;  // Has a node only where that was asked for and is worth caching.
 };
 
-struct FileEvent {  // As inotify has it.
+// As inotify has it. With no mask, it says that a stream may be ready: the one whose handle is in `node`, or
+// any if that is none.
+struct FileEvent {
     NodeId node = NodeId::none;
     std::uint32_t mask = 0, cookie = 0;
     std::string name;
+};
+
+struct StreamCall {
+    enum class Kind : std::uint32_t {
+        close,
+        send,
+        receive,
+        peek,
+        poll,
+        count_unread,
+        accept,
+        shut_down,
+        find_writer
+    };
+
+    Kind kind{};
+    int how = 0;  // To shut down.
+    Buffers data;
+};
+
+struct StreamAnswer {
+    std::uint64_t value = 0;  // A new handle, the events, or a count of bytes: of a message, all that it had.
+    std::uint32_t uid = 0, gid = 0;  // The peer's, or the sender's.
+    std::uint32_t flags = 0;         // MSG_TRUNC and MSG_CTRUNC.
+    std::uint32_t padding = 0;
 };
 
 struct Listing {
@@ -144,6 +177,7 @@ struct Listing {
 using Carry = std::function<void(const Fd& file)>;
 
 class ChangeWatch;
+struct Endpoint;
 
 class FileSystem {
 public:
@@ -152,6 +186,11 @@ public:
     virtual void reset() = 0;  // The client is gone, with all its nodes, handles and locks.
     virtual void show_devices(bool /*shown*/) {}  // Whether the client heeds Attributes::device.
     virtual ChangeWatch* changes() { return nullptr; }
+    // For one that is served beside another, with `tag` added to the ids of its nodes.
+    virtual void share_watch(ChangeWatch& /*changes*/, std::uint64_t /*tag*/) {}
+
+    // Where another machine checks permissions, the request that follows must be made as its caller.
+    virtual void act_for(NodeId /*id*/, ActingAs::Ids /*caller*/, std::optional<ActingAs>& /*acting*/) {}
 
     // The client's nodes, handles and locks, by name: a stored format. They are restored into a server that
     // has had no client yet, over the same tree or a copy of it.
@@ -209,11 +248,14 @@ public:
     virtual CacheAdvice advise(Handle /*handle*/, bool /*took_lock*/) { return {}; }
     virtual void written_back(Handle /*handle*/) {}
 
+    // The host's sockets and FIFOs. EOPNOTSUPP tells the client to keep one to itself.
+    virtual StreamAnswer open_stream(NodeId /*id*/, const Endpoint& /*wanted*/) { refuse(EOPNOTSUPP); }
+    virtual StreamAnswer call_stream(Handle /*stream*/, const StreamCall& /*call*/) { refuse(EBADF); }
+
     // For the client's inotify watches, of which these two count a node's. `has_events` is to be called
-    // before each reply, and whenever the alarm is readable.
+    // before each reply, and whenever the watch's alarm is readable.
     virtual void follow(NodeId /*id*/) {}
     virtual void unfollow(NodeId /*id*/) {}
-    virtual int events_alarm() { return -1; }
     virtual bool has_events() { return false; }
     virtual std::vector<FileEvent> take_events(const std::function<bool(const FileEvent&)>& /*has_room*/) {
         return {};

@@ -64,7 +64,9 @@ public:
     // These two give it one reference. The second is for restoring, and takes an id that is free.
     Node& add(Node& folder, const std::string& name, mode_t type, const Identity& identity) {
         const bool file = is_file(type);
-        if (file ? files_ >= file_limit_ : nodes_.size() - files_ >= other_limit_) shed(file, folder);
+        if (file ? files_ >= file_limit_ + open_files_
+                 : nodes_.size() - files_ >= other_limit_ + open_others_)
+            shed(file, folder);
         Node& node = insert(NodeId{++last_id}, type);
         move(node, &folder, name);
         identify(node, identity);
@@ -158,17 +160,23 @@ private:
     // socket or a FIFO, so files never crowd those out.
     void shed(bool files, const Node& keep) {
         std::vector<std::pair<std::uint64_t, NodeId>> idle;
+        std::size_t open = 0;
         for (const auto& [id, node] : nodes_) {
-            if (node.children > 0 || node.is_open() || !node.may_shed() || &node == &keep) continue;
-            if (is_file(node.type) == files) idle.emplace_back(node.last_use, id);
+            if (is_file(node.type) != files) continue;
+            if (node.is_open()) {
+                ++open;
+            } else if (node.children == 0 && node.may_shed() && &node != &keep) {
+                idle.emplace_back(node.last_use, id);
+            }
         }
-        if (idle.empty()) refuse(ENFILE);
+        if (std::exchange(files ? open_files_ : open_others_, open) >= open && idle.empty()) refuse(ENFILE);
         std::ranges::sort(idle);
         idle.resize(std::min(idle.size(), file_limit_ / 4 + 1));
         for (const auto& leaf : idle) forget(leaf.second, UINT64_MAX);
     }
 
     std::size_t file_limit_, other_limit_, files_ = 0;
+    std::size_t open_files_ = 0, open_others_ = 0;  // At the last shedding. They come on top of the limits.
     std::unordered_map<NodeId, Node> nodes_;
     std::unordered_map<Identity, Node*, Hash> by_identity_;
     std::uint64_t clock_ = 0;

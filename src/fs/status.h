@@ -6,6 +6,12 @@
 
 namespace runcell::fs {
 
+// A descriptor's name in /proc/self/fd, for calls that do not take O_PATH descriptors. It leads to that very
+// inode, even a symlink's, and no further.
+inline std::string own_name(const Fd& file) {
+    return std::to_string(file.get());
+}
+
 struct statx examine(const Fd& file);
 std::optional<struct statx> examine(const Fd& folder, const Name& name);  // Follows no symlink.
 std::int64_t in_nanoseconds(const statx_timestamp& time);

@@ -46,6 +46,18 @@ inline constexpr long system_calls[] = {SYS_capget,
                                         SYS_name_to_handle_at,
                                         SYS_inotify_init1,
                                         SYS_inotify_add_watch,
-                                        SYS_inotify_rm_watch};
+                                        SYS_inotify_rm_watch,
+                                        SYS_getegid,
+                                        SYS_setgroups,
+                                        SYS_epoll_create1,
+                                        SYS_epoll_ctl,
+                                        SYS_epoll_wait,
+                                        SYS_accept4,
+                                        SYS_getpid,
+                                        SYS_getsockopt,
+                                        SYS_readv,
+                                        SYS_recvmsg,
+                                        SYS_sendmsg,
+                                        SYS_shutdown};
 
 }  // namespace runcell::fs

@@ -35,7 +35,8 @@ struct Stream {
     void persist(Archive& archive) { archive(descriptors, input, output); }
 };
 
-// The mounts whose source is a Unix socket. protocol/network.h says how they are reached.
+// The mounts whose source is a Unix socket, for a guest of revision 0. protocol/network.h says how it reaches
+// them.
 struct BoundSockets {
     std::uint64_t channel = 0;  // Its ticket.
     std::vector<std::string> destinations;

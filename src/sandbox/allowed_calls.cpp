@@ -40,14 +40,14 @@ void allow_starting_threads(AllowList& list) {
 void allow_serving_files(AllowList& list) {
     allow_starting_threads(list);
     list.allow(fs::system_calls).allow({SYS_close, SYS_poll, SYS_read, SYS_seccomp});
+    allow_ioctls(list, {FIONREAD});
 }
 
 AllowList event_loop_thread(bool uses_kvm) {
     AllowList list = any_thread();
     allow_starting_threads(list);
-    list.allow({SYS_accept4, SYS_close, SYS_epoll_ctl, SYS_epoll_wait, SYS_eventfd2, SYS_fcntl, SYS_getegid,
-                SYS_geteuid, SYS_poll, SYS_read, SYS_readv, SYS_recvmsg, SYS_seccomp, SYS_sendmsg,
-                SYS_shutdown, SYS_writev});
+    list.allow({SYS_accept4, SYS_close, SYS_epoll_ctl, SYS_epoll_wait, SYS_eventfd2, SYS_fcntl, SYS_poll,
+                SYS_read, SYS_readv, SYS_recvmsg, SYS_seccomp, SYS_sendmsg, SYS_shutdown, SYS_writev});
     if (!uses_kvm) return list.allow({SYS_dup3, SYS_fstat, SYS_newfstatat, SYS_waitid});
     allow_ioctls(list, {KVM_IRQ_LINE, KVM_RUN});
     // The rest is for saving the machine.
@@ -101,6 +101,14 @@ AllowList pager() {
     AllowList list = any_thread();
     allow_ioctls(list, {UFFDIO_COPY, UFFDIO_ZEROPAGE});
     return list.allow({SYS_close, SYS_poll, SYS_read});
+}
+
+AllowList broker() {
+    return any_thread()
+        .allow({SYS_bind, SYS_capget, SYS_capset, SYS_close, SYS_connect, SYS_fchdir, SYS_fcntl, SYS_listen,
+                SYS_openat, SYS_openat2, SYS_recvmsg, SYS_sendmsg, SYS_setgroups, SYS_setresgid,
+                SYS_setresuid, SYS_setsockopt, SYS_statx, SYS_umask})
+        .allow_if(SYS_socket, 0, UINT32_MAX, {AF_UNIX});
 }
 
 AllowList socket_relay() {

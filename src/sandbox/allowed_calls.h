@@ -11,6 +11,7 @@ AllowList file_thread();
 AllowList stand_in();
 AllowList template_builder();
 AllowList pager();
+AllowList broker();
 AllowList socket_relay();
 AllowList network_relay();
 

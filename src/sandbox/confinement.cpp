@@ -51,6 +51,15 @@ void confine_socket_relay(const oci::User& user, std::uint64_t capabilities) {
     lock_down(capabilities, allowed_calls::socket_relay());
 }
 
+Fd confine_broker() {
+    check(::unshare(CLONE_NEWNET), "make a network namespace");
+    make_root("/proc/self/fd");
+    Fd root = open_file("/", O_PATH);
+    check(::prctl(PR_SET_DUMPABLE, 0), "hide the process");
+    lock_down(container::capability_set({CAP_DAC_OVERRIDE, CAP_SETGID, CAP_SETUID}), allowed_calls::broker());
+    return root;
+}
+
 void confine_network_relay(bool host_network, bool low_ports) {
     if (!host_network) make_root("/proc/self/fdinfo");  // On the host's, an ordinary user could not.
     check(::prctl(PR_SET_DUMPABLE, 0), "hide the process");

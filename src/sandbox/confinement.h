@@ -21,6 +21,9 @@ void confine_stand_in();
 // The container's user, in a root of nothing but the process's own descriptors. It can only connect.
 void confine_socket_relay(const oci::User& user, std::uint64_t capabilities);
 
+// A network with nothing in it, the same root, which it returns, and the capabilities to be any user.
+[[nodiscard]] Fd confine_broker();
+
 // IP sockets, and no call that takes a path.
 void confine_network_relay(bool host_network, bool low_ports);
 

@@ -86,9 +86,9 @@ void FsDevice::serve_queues() {
     const int alarm = server_.changes() != nullptr ? server_.changes()->alarm().get() : -1;
     // Urgent requests are those that forget nodes: a backlog of them holds memory and deleted files.
     while (!stopping_) {
-        const auto ready = wait_readable(
-            {urgent.kick().get(), requests.kick().get(), stop_event_.get(), alarm, server_.events_alarm()});
-        if (ready >= 3) {  // A guest that only polls its cache asks nothing, and is sent nothing.
+        const auto ready =
+            wait_readable({urgent.kick().get(), requests.kick().get(), stop_event_.get(), alarm});
+        if (ready == 3) {  // A guest that only polls its cache asks nothing, and is sent nothing.
             before_input();
             pass_events_on();
             continue;

@@ -69,6 +69,7 @@ std::vector<Named<AllowList>> every_list() {
             {"Template builder", allowed_calls::template_builder()},
             {"Pager", allowed_calls::pager()},
             {"Network relay", allowed_calls::network_relay()},
+            {"Broker", allowed_calls::broker()},
             {"Socket relay", allowed_calls::socket_relay()}};
 }
 

@@ -11,6 +11,7 @@
 #include <filesystem>
 
 #include "base/file.h"
+#include "base/socket.h"
 #include "fs/fuse/abi.h"
 #include "fs/fuse/server.h"
 #include "fs/passthrough/passthrough.h"
@@ -29,7 +30,7 @@ std::string mount_arena() {
     check(::mount(nullptr, "/", nullptr, MS_REC | MS_PRIVATE, nullptr), "make mounts private");
     check(::mount("arena", arena.c_str(), "tmpfs", 0, "size=4m,nr_inodes=1k"), "mount", arena);
     check(::chdir("/proc/self/fd"), "enter /proc/self/fd");
-    std::signal(SIGXFSZ, SIG_IGN);
+    for (const int number : {SIGPIPE, SIGXFSZ}) std::signal(number, SIG_IGN);
     ::umask(0);
     return arena;
 }
@@ -42,6 +43,7 @@ void fill(const Fd& arena, const std::string& secret) {
     check(::symlinkat("../secret", top, "tree/s"), "link");
     check(::symlinkat("..", top, "tree/u"), "link");
     check(::mkfifoat(top, "tree/p", 0666), "make a FIFO");
+    listen_at(open_folder("tree", top), "k");
 }
 
 void append(std::string& message, const auto& value) {
@@ -91,10 +93,21 @@ void mount_and_open(fs::FuseServer& server, std::uint64_t top) {
     append(open, fuse_open_in{O_RDWR});
     send(server, {.opcode = FUSE_INIT}, init);
     send(server, {.opcode = FUSE_LOOKUP, .nodeid = FUSE_ROOT_ID}, {"tree", 5});
-    for (const char* name : {"f", "d", "s", "u", "p"})
+    for (const char* name : {"f", "d", "s", "u", "p", "k"})
         send(server, {.opcode = FUSE_LOOKUP, .nodeid = top}, {name, 2});
     send(server, {.opcode = FUSE_OPEN, .nodeid = top + 1}, open);
     send(server, {.opcode = FUSE_OPENDIR, .nodeid = top}, open);
+    const auto open_stream = [&](std::uint64_t node, fs::Endpoint::Action action, std::uint32_t how,
+                                 char name) {
+        std::string body;
+        append(body, fs::abi::OpenStreamIn{static_cast<std::uint32_t>(action), how, 0666});
+        send(server, {.opcode = fs::abi::open_stream_opcode, .nodeid = node, .uid = user, .gid = user},
+             body + name + '\0');
+    };
+    open_stream(top + 5, fs::Endpoint::Action::open_fifo, O_RDWR, '\0');
+    open_stream(top, fs::Endpoint::Action::bind, SOCK_SEQPACKET, 'b');
+    send(server, {.opcode = FUSE_LOOKUP, .nodeid = top}, {"b", 2});
+    open_stream(top + 7, fs::Endpoint::Action::connect, SOCK_SEQPACKET, '\0');
 }
 
 std::shared_ptr<fs::Staged> stage_of_tree(const Fd& arena) {
@@ -113,6 +126,12 @@ struct Served {
     Served(const Fd& arena, Coherence coherence, bool staged, bool watched) {
         if (watched) files.changes()->open(4);
         share_memory();
+        files.use_broker([](const Fd& top, const fs::Endpoint& endpoint) {
+            require(endpoint.uid == user && endpoint.gid == user && !endpoint.overrides_modes &&
+                        std::ranges::count(endpoint.groups, user) == std::ssize(endpoint.groups),
+                    "the broker acts for nobody else");
+            return fs::open_endpoint(open_folder("."), top, endpoint);
+        });
         files.add_export("tree", open_file("tree", O_PATH, 0, arena.get()), {{user}, {user}}, coherence);
         if (staged) server.graft("tree", stage_of_tree(arena));
     }
@@ -186,9 +205,9 @@ void run(Input& input) {
                     }))
                     break;
             }
-            // The five numbers past the kernel's own stand for ours.
-            auto opcode = mostly_below<std::uint32_t>(input, 59);
-            if (opcode >= 54 && opcode < 59) opcode += fs::abi::map_opcode - 54;
+            // The seven numbers past the kernel's own stand for ours.
+            auto opcode = mostly_below<std::uint32_t>(input, 61);
+            if (opcode >= 54 && opcode < 61) opcode += fs::abi::map_opcode - 54;
             const fuse_in_header header{.len = mostly_below<std::uint32_t>(input, 1),
                                         .opcode = opcode,
                                         .nodeid = tag ^ mostly_below<std::uint64_t>(input, 12),

@@ -1,8 +1,9 @@
 // Checks that a container sees at once what is done to its files, by the host or by itself.
 //
-//   files_model drive SEED STEPS FOLDER COMMAND...   on the host. COMMAND runs `serve` on FOLDER in a
-//   container files_model serve VIEW VIEW                      two mounts of that folder files_model scribble
-//   FILE TEXT                   writes through a mapping alone, and waits
+//   files_model drive SEED STEPS FOLDER COMMAND...  on the host. COMMAND runs `serve` on FOLDER
+//   files_model drive-host ...                      the same, but the container only looks
+//   files_model serve VIEW...                       mounts of that folder
+//   files_model scribble FILE TEXT                  writes through a mapping alone, and waits
 //
 // After each random step, all that the container can see must be what a process on the host sees, as under
 // runc.
@@ -202,7 +203,8 @@ int serve(const std::vector<std::string>& folders) {
     return 0;
 }
 
-int drive(unsigned seed, int steps, const std::string& folder, const std::vector<std::string>& command) {
+int drive(unsigned seed, int steps, const std::string& folder, const std::vector<std::string>& command,
+          bool only_host) {
     Pipe orders = make_pipe(), answers = make_pipe();
     const Child container = spawn({}, [&](Channel&) -> int {
         check(::dup2(orders.read.get(), STDIN_FILENO), "redirect");
@@ -229,7 +231,7 @@ int drive(unsigned seed, int steps, const std::string& folder, const std::vector
         // The host's own look has raised events, which must not do the work of the step's.
         const std::size_t watcher = random() % mirrors.size();
         ask(watcher, {-1});
-        const bool by_host = random() % 3 != 0;
+        const bool by_host = random() % 3 != 0 || only_host;
         const std::size_t view = random() % mirrors.size();
         // Many are new files, or the folder would stay nearly empty.
         const auto action = static_cast<int>(
@@ -262,7 +264,7 @@ int main(int count, char** values) try {
     if (words.at(0) == "scribble") return scribble(words.at(1), words.at(2));
     if (words.at(0) == "serve") return serve({words.begin() + 1, words.end()});
     return drive(std::stoi(words.at(1)), std::stoi(words.at(2)), words.at(3),
-                 {words.begin() + 4, words.end()});
+                 {words.begin() + 4, words.end()}, words.at(0) == "drive-host");
 } catch (const std::exception& error) {
     std::puts(error.what());
     return 1;

@@ -2,18 +2,22 @@
 //
 //     netcheck serve PLACE                prints "ready"
 //     netcheck call PLACE [BYTES [COUNT]] prints what the server said, once all COUNT echoes are right
-//     netcheck hold PLACE COUNT           prints how many connections were answered, and keeps them
+//     netcheck hold PLACE COUNT           prints how many connections were answered, and keeps them while the
+//     first lasts
 //
-// PLACE is unix:PATH, unixgram:PATH, tcp:ADDRESS:PORT or udp:ADDRESS:PORT.
+// PLACE is unix:PATH, unixgram:PATH, tcp:ADDRESS:PORT or udp:ADDRESS:PORT. A unixgram server prints what it
+// gets.
 #include <sys/resource.h>
 #include <sys/un.h>
 #include <unistd.h>
 
 #include <csignal>
 #include <cstdio>
+#include <cstring>
 #include <future>
 #include <random>
 
+#include "base/file.h"
 #include "base/socket.h"
 #include "base/text.h"
 #include "net/endpoint.h"
@@ -83,15 +87,30 @@ void echo(const Fd& connection, bool local) try {
     // The client has gone.
 }
 
+[[noreturn]] void print_datagrams(const Fd& socket) {
+    for (char buffer[4096];;) {
+        alignas(cmsghdr) char control[CMSG_SPACE(sizeof(ucred))];
+        iovec room{buffer, sizeof buffer};
+        msghdr message{
+            .msg_iov = &room, .msg_iovlen = 1, .msg_control = control, .msg_controllen = sizeof control};
+        const std::size_t count = check(::recvmsg(socket.get(), &message, 0), "receive");
+        ucred sender{};
+        std::memcpy(&sender, &control[CMSG_LEN(0)], sizeof sender);
+        say(format("from {}:{} {}", sender.uid, sender.gid, std::string_view(buffer, count)));
+    }
+}
+
 [[noreturn]] void serve(Place place) {
     const Fd socket = place.open();
     const int on = 1;
     if (place.type == SOCK_STREAM) ::setsockopt(socket.get(), SOL_SOCKET, SO_REUSEADDR, &on, sizeof on);
+    if (place.is_local()) ::setsockopt(socket.get(), SOL_SOCKET, SO_PASSCRED, &on, sizeof on);
     check(::bind(socket.get(), place.address.get(), place.address.size), "bind");
     // A short backlog, so that callers have to wait.
     if (place.type == SOCK_STREAM) check(::listen(socket.get(), place.is_local() ? 0 : SOMAXCONN), "listen");
     say("ready");
     while (place.type == SOCK_STREAM) std::thread(echo, accept_connection(socket), place.is_local()).detach();
+    if (place.is_local()) print_datagrams(socket);
     for (char buffer[64 << 10];;) {
         net::SocketAddress peer;
         const ssize_t count =
@@ -135,12 +154,13 @@ void call(const Place& place, std::size_t size, std::size_t count) {
 void hold(Place place, std::size_t count) {
     std::vector<Fd> held;
     for (char byte = 0; held.size() < count;) {
-        Fd socket = place.connect();
+        Fd socket = place.open();
+        if (::connect(socket.get(), place.address.get(), place.address.size) < 0) break;
         if (::read(socket.get(), &byte, 1) != 1) break;
         held.push_back(std::move(socket));
     }
     say(format("held {}", held.size()));
-    ::pause();
+    read_to_end(held.at(0).get());
 }
 
 void run(const std::vector<std::string>& arguments) {

@@ -22,6 +22,18 @@ inline constexpr std::uint32_t stale_folder = 1, stale_file = 2, stale_everythin
 
 inline constexpr std::uint32_t follow_opcode = 8194, unfollow_opcode = 8195, events_opcode = 8196;
 
+inline constexpr std::uint32_t open_stream_opcode = 8197, call_stream_opcode = 8198;
+
+struct OpenStreamIn {
+    std::uint32_t action, how, mode;
+    std::uint32_t groups;  // So many follow, and then the name.
+};
+
+struct CallStreamIn {
+    std::uint64_t handle;
+    std::uint32_t call, argument;  // What is to be sent follows.
+};
+
 struct HostEvent {
     std::uint64_t node;
     std::uint32_t mask, cookie;

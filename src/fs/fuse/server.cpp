@@ -12,6 +12,7 @@
 #include "base/field.h"
 #include "base/scatter_list.h"
 #include "fs/fuse/encoding.h"
+#include "fs/streams/endpoint.h"
 
 namespace runcell::fs {
 namespace {
@@ -62,7 +63,10 @@ private:
         if (!server_.mounted_ && header_.opcode != FUSE_INIT) refuse(EIO);
         choose_files(header_.opcode == FUSE_BATCH_FORGET ? 0 : header_.nodeid);
         if (adds_inode()) charge(header_.nodeid, inode_cost);
+        std::optional<ActingAs> acting;
+        if (header_.opcode != FUSE_BATCH_FORGET) files_->act_for(node(), {header_.uid, header_.gid}, acting);
         dispatch();
+        acting.reset();
         if (server_.account_ != nullptr && header_.opcode != FUSE_WRITE) server_.account_->refund();
     } catch (const SystemError& failure) {
         // ENOSYS would make the guest give the operation up for good, on every mount.
@@ -134,13 +138,13 @@ private:
         case abi::follow_opcode:   return files_->follow(node());
         case abi::unfollow_opcode: return files_->unfollow(node());
         case abi::events_opcode:   return give_events();
+        case abi::open_stream_opcode: return open_stream();
+        case abi::call_stream_opcode: return call_stream();
         case FUSE_IOCTL:           error_ = ENOTTY; return;
         default:                   error_ = ENOSYS; return;
         }
         // clang-format on
     }
-
-    static constexpr unsigned tag_shift = 48;
 
     void choose_files(std::uint64_t id) {
         tag_ = static_cast<Tag>(id >> tag_shift);
@@ -391,12 +395,46 @@ private:
             const std::size_t size = sizeof(abi::HostEvent) + name_size(event);
             return size <= room && (room -= size, true);
         };
-        for (FileEvent& event : files_->take_events(take_room)) {
-            event.name.resize(name_size(event));
-            out_.write(abi::HostEvent{static_cast<std::uint64_t>(event.node), event.mask, event.cookie,
-                                      static_cast<std::uint32_t>(event.name.size())});
-            answer_bytes(event.name);
-        }
+        const auto give = [&](Tag tag, FileSystem& files) {
+            for (FileEvent& event : files.take_events(take_room)) {
+                event.name.resize(name_size(event));
+                out_.write(
+                    abi::HostEvent{static_cast<std::uint64_t>(event.node) | std::uint64_t{tag} << tag_shift,
+                                   event.mask, event.cookie, static_cast<std::uint32_t>(event.name.size())});
+                answer_bytes(event.name);
+            }
+        };
+        give(0, server_.files_);
+        const std::lock_guard lock(server_.mutex_);
+        for (const auto& [tag, graft] : server_.grafts_) give(tag, *graft.files);
+    }
+
+    void open_stream() {
+        const auto in = in_.read<abi::OpenStreamIn>();
+        if (in.groups > Endpoint::group_limit || out_.size() < sizeof(StreamAnswer)) refuse(EINVAL);
+        Endpoint wanted{Endpoint::Action{in.action},
+                        static_cast<std::int32_t>(in.how),
+                        in.mode,
+                        "",
+                        header_.uid,
+                        header_.gid};
+        for (std::uint32_t left = in.groups; left > 0; --left)
+            wanted.groups.push_back(in_.read<std::uint32_t>());
+        wanted.name = text();
+        if (wanted.name.size() > NAME_MAX) refuse(ENAMETOOLONG);
+        if (wanted.action == Endpoint::Action::bind) charge(header_.nodeid, inode_cost);
+        out_.write(files_->open_stream(node(), wanted));
+    }
+
+    void call_stream() {
+        using enum StreamCall::Kind;
+        const auto in = in_.read<abi::CallStreamIn>();
+        const StreamCall::Kind kind{in.call};
+        ScatterList start = out_.take(sizeof(StreamAnswer));
+        const StreamAnswer answer = files_->call_stream(
+            Handle{in.handle}, {kind, static_cast<int>(in.argument), (kind == send ? in_ : out_).pieces()});
+        start.write(answer);
+        if (kind == receive || kind == peek) out_.skip(std::min(answer.value, out_.size()));
     }
 
     void map() {
@@ -450,6 +488,13 @@ bool FuseServer::awaits_events(Buffers request) {
     return in.size() >= sizeof(fuse_in_header) && in.read<fuse_in_header>().opcode == abi::events_opcode;
 }
 
+bool FuseServer::has_events() {
+    bool has_any = files_.has_events();
+    const std::lock_guard lock(mutex_);
+    for (const auto& [tag, graft] : grafts_) has_any = graft.files->has_events() || has_any;
+    return has_any;
+}
+
 void FuseServer::unmount() {
     if (!mounted_.exchange(false)) return;
     if (std::exchange(table_place_, {}) != ChangeTable::Place{} && changes() != nullptr)
@@ -488,7 +533,9 @@ std::string FuseServer::count_requests() const {
 void FuseServer::graft(const std::string& name, std::shared_ptr<FileSystem> files) {
     const std::lock_guard lock(mutex_);
     if (last_tag_ == UINT16_MAX) fail("the VM has had too many stages");
-    grafts_[++last_tag_] = {name, std::move(files)};
+    ++last_tag_;
+    if (changes() != nullptr) files->share_watch(*changes(), std::uint64_t{last_tag_} << tag_shift);
+    grafts_[last_tag_] = {name, std::move(files)};
 }
 
 void FuseServer::remove_graft(const std::string& name) {

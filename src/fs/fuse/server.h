@@ -34,8 +34,7 @@ public:
 
     // Such a request is to be served once there are events, or when it can be kept no longer.
     static bool awaits_events(Buffers request);
-    bool has_events() { return files_.has_events(); }
-    int events_alarm() { return files_.events_alarm(); }
+    bool has_events();
 
     void unmount();  // As if the guest had.
 
@@ -50,6 +49,7 @@ public:
 private:
     // The top of a node's id on the wire says whose it is.
     using Tag = std::uint16_t;
+    static constexpr unsigned tag_shift = 48;
 
     struct Graft {
         std::string name;

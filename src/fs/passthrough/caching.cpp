@@ -7,15 +7,8 @@
 namespace runcell::fs {
 namespace {
 
-using Writers = ChangeWatch::Writers;
-
-// It only bounds what raises no event, such as the mtime of a file that the guest has not opened and the host
-// maps.
-constexpr Lifetime watched_lifetime = std::chrono::seconds(30);
-
-// A little under a second, since the guest rounds up to its clock's tick.
 Lifetime unwatched_lifetime(const Mount& mount) {
-    return mount.cached ? Lifetime{950} : Lifetime{};
+    return mount.cached ? brief_lifetime : Lifetime{};
 }
 
 }  // namespace
@@ -23,9 +16,8 @@ Lifetime unwatched_lifetime(const Mount& mount) {
 // Says whether it has only now begun, so that what was read before may be out of date. `file` may be null.
 bool Passthrough::start_watching(Node& node, Descriptor& file) try {
     Mount& mount = *node.mount;
-    // On other file systems, other machines or servers make changes of which this kernel knows nothing.
-    const bool is_local = mount.backing == Backing::local || mount.backing == Backing::overlay;
-    if (node.is_watched() || !changes_.is_active() || !is_local || mount.refuses_marks) return false;
+    if (node.is_watched() || !changes_.is_active() || !can_be_watched(mount.backing) || mount.refuses_marks)
+        return false;
     if (!file) file = nodes_.descriptor(node);
     if (!node.watch) node.watch = std::make_shared<ChangeWatch::Subject>(node.id);
     const int error = changes_.mark(node.watch, node.type, *file);
@@ -60,7 +52,7 @@ bool Passthrough::has_no_other_writer(Node& node) try {
     const Descriptor file = node.writers > 0 ? node.open_files.front() : open_contents(node, O_RDONLY);
     if (!changes_.guard(*node.watch, file))
         return false;  // First, so that an open after the probe is not missed.
-    const Writers found = node.writers > 0 ? Writers::unknown : probe_writers(node, file);
+    const Writers found = node.writers > 0 ? Writers::unknown : probe_writers(*file, node.mount->backing);
     // A root is too slow uncached, so it is given the benefit of a doubt that no open has raised.
     const bool is_trusted =
         found == Writers::unknown && node.mount->cached && (node.writers == 0 || before == Writers::unknown);
@@ -69,27 +61,6 @@ bool Passthrough::has_no_other_writer(Node& node) try {
     return false;
 } catch (const SystemError&) {
     return false;
-}
-
-// The kernel grants a read lease only on a file that nobody has open for writing, and only to its owner.
-Writers Passthrough::probe_writers(const Node& node, const Descriptor& reader) try {
-    const auto lease = [&] { return ::fcntl(reader->get(), F_SETLEASE, F_RDLCK) == 0 ? 0 : errno; };
-    std::optional<ActingAs> owner;
-    int error = lease();
-    if (error == EACCES) {
-        owner.emplace(own_ids_, ActingAs::Ids{examine(*reader).stx_uid, own_ids_.gid});
-        error = lease();
-    }
-    if (error != 0) return error == EAGAIN ? Writers::possible : Writers::unknown;
-    // Its owner may have changed meanwhile, and a lease that is left would hold the host's writers up.
-    while (::fcntl(reader->get(), F_SETLEASE, F_UNLCK) < 0 && errno == EACCES) {
-        owner.reset();
-        owner.emplace(own_ids_, ActingAs::Ids{examine(*reader).stx_uid, own_ids_.gid});
-    }
-    // A mapping of a file on overlayfs holds the layer's file open, and not this one.
-    return node.mount->backing == Backing::overlay ? Writers::unknown : Writers::none;
-} catch (const SystemError&) {
-    return Writers::unknown;
 }
 
 Opened::Cache Passthrough::cache_policy(Node& node, int flags) {

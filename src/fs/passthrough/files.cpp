@@ -9,7 +9,7 @@
 namespace runcell::fs {
 namespace {
 
-constexpr std::size_t handle_limit = 1 << 17;
+constexpr std::size_t handle_limit = 1 << 20;
 
 }  // namespace
 
@@ -73,9 +73,8 @@ Opened Passthrough::add_handle(Node& node, Descriptor file, int flags) {
     node.open_files.push_back(file);
     const Opened::Cache cache = cache_policy(node, flags);
     handles_.emplace(handle, OpenFile{&node, std::move(file), writable, cache != Opened::Cache::bypass});
-    // Those that the guest keeps must not crowd out those that it needs.
     const bool is_reusable = !writable && node.is_watched() && cache != Opened::Cache::bypass &&
-                             budget_.limit() >= 1024 && handles_.size() < budget_.limit() / 8;
+                             has_room_for_spare(handles_.size(), budget_.limit());
     return {handle, cache, writable && node.mount->backing == Backing::other, is_reusable};
 }
 
@@ -144,14 +143,15 @@ void Passthrough::close(Handle handle) {
     const OpenFile& open = open_file(handle);
     Node& node = *open.node;
     if (const auto locks = locks_.find(node.id); locks != locks_.end()) locks->second.release(handle);
-    node.open_files.erase(std::find(node.open_files.begin(), node.open_files.end(), open.file));
+    std::swap(*std::find(node.open_files.rbegin(), node.open_files.rend(), open.file),
+              node.open_files.back());
+    node.open_files.pop_back();
     if (open.writable) {
         --node.writers;
         expect_event(node, IN_CLOSE_WRITE);
     }
     if (!node.is_open()) locks_.erase(node.id);
-    if (!node.is_open() && node.watch)
-        changes_.end_guard(*node.watch, *open.file, ChangeWatch::Writers::unknown);
+    if (!node.is_open() && node.watch) changes_.end_guard(*node.watch, *open.file, Writers::unknown);
     handles_.erase(handle);
     nodes_.drop_if_unused(node);
 }

@@ -16,7 +16,7 @@ void Passthrough::follow(Node& node) {
     const Descriptor folder = node.is_mount_root() ? nullptr : nodes_.descriptor(*node.parent);
     events_.follow(node.id, own_name(*file), folder ? own_name(*folder) : "", node.name);
     node.lasting = true;
-    has_followers_ = true;
+    has_listeners_ = true;
 }
 
 void Passthrough::unfollow(NodeId id) {
@@ -35,21 +35,18 @@ void Passthrough::expect_event(const Node& node, std::uint32_t mask) {
     if (node.parent != nullptr) events_.expect(node.parent->id, node.name, mask);
 }
 
-int Passthrough::events_alarm() {
-    if (!has_followers_) return -1;
-    const Lock lock(mutex_);
-    return events_.alarm();
-}
-
 bool Passthrough::has_events() {
-    if (!has_followers_) return false;
+    if (!has_listeners_) return false;
     const Lock lock(mutex_);
-    return events_.collect();
+    const bool is_stream_ready = streams_.collect();
+    return events_.collect() || is_stream_ready;
 }
 
 std::vector<FileEvent> Passthrough::take_events(const std::function<bool(const FileEvent&)>& has_room) {
     const Lock lock(mutex_);
-    return events_.take(has_room);
+    std::vector<FileEvent> taken = events_.take(has_room);
+    streams_.take(has_room, taken);
+    return taken;
 }
 
 }  // namespace runcell::fs

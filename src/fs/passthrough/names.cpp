@@ -46,7 +46,7 @@ Entry Passthrough::make_node(NodeId folder, const Name& name, const Creation& cr
 
     const mode_t mode = permitted_mode(node, *parent, creation);
     {
-        const ActingAs creator(own_ids_, {creation.uid, creation.gid});
+        const ActingAs creator({creation.uid, creation.gid});
         check(S_ISDIR(mode) ? ::mkdirat(parent->get(), name.c_str(), mode & ALLPERMS)
                             : ::mknodat(parent->get(), name.c_str(), mode, device),
               "create");
@@ -61,7 +61,7 @@ Entry Passthrough::make_symlink(NodeId folder, const Name& name, const Creation&
     const Descriptor parent = nodes_.descriptor(node);
     permitted_mode(node, *parent, creation);
     {
-        const ActingAs creator(own_ids_, {creation.uid, creation.gid});
+        const ActingAs creator({creation.uid, creation.gid});
         check(::symlinkat(target.c_str(), parent->get(), name.c_str()), "create a symlink");
     }
     return enter_created(node, *parent, name);
@@ -77,7 +77,7 @@ Created Passthrough::create(NodeId folder, const std::optional<Name>& name, cons
 
     Descriptor file;
     try {
-        const ActingAs creator(own_ids_, {creation.uid, creation.gid});
+        const ActingAs creator({creation.uid, creation.gid});
         file = name ? budget_.open(*parent, name->c_str(), (flags & O_ACCMODE) | O_CREAT | O_EXCL, mode)
                     : budget_.open(*parent, ".", (flags & (O_ACCMODE | O_EXCL)) | O_TMPFILE, mode);
     } catch (const SystemError& failure) {

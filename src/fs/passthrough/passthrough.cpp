@@ -31,7 +31,6 @@ void Passthrough::add_export(const std::string& name, Fd root, Authority authori
         const Lock lock(mutex_);
         if (exports_.contains(name)) fail("the name is taken");
         if (!budget_.can_hold_another()) fail("the file server is out of descriptors");
-        own_ids_ = {::geteuid(), ::getegid()};
         exports_[name] = std::make_shared<Export>(
             Export{budget_.adopt(std::move(root)), std::move(authority), coherence != Coherence::at_once});
     });
@@ -72,6 +71,7 @@ void Passthrough::drop_nodes(const Export& tree) {
         if (file.node->identity.tree == &tree) open.push_back(handle);
     }
     for (const Handle handle : open) close(handle);
+    streams_.close_all_of([&](const Streams::Stream& stream) { return stream.owner == &tree; });
     nodes_.drop_all([&](const Node& node) { return node.identity.tree == &tree; });
     events_.unfollow_all_of([this](NodeId id) { return nodes_.find(id) == nullptr; });
 }
@@ -79,8 +79,20 @@ void Passthrough::drop_nodes(const Export& tree) {
 void Passthrough::reset() {
     const Lock lock(mutex_);
     while (!handles_.empty()) close(handles_.begin()->first);
+    streams_.close_all_of([](const Streams::Stream&) { return true; });
     nodes_.drop_all([](const Node& node) { return node.id != NodeId::root; });
     events_.unfollow_all_of([](NodeId) { return true; });
+}
+
+// An NFS server may take root for nobody. FUSE names no further groups, so the container's are used.
+void Passthrough::act_for(NodeId id, ActingAs::Ids caller, std::optional<ActingAs>& acting) {
+    if (caller.uid == 0) return;
+    const Lock lock(mutex_);
+    const Node* node = nodes_.find(id);
+    if (node == nullptr || node->mount->backing != Backing::other) return;
+    const Authority& authority = node->authority();
+    if (const Authority* own = authority.for_caller(caller.uid, caller.gid))
+        acting.emplace(caller, own->gids);
 }
 
 void Passthrough::show_devices(bool shown) {

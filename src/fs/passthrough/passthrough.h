@@ -13,11 +13,12 @@
 #include "fs/authority.h"
 #include "fs/file_system.h"
 #include "fs/folder_cursor.h"
-#include "fs/passthrough/acting_as.h"
+#include "fs/host_events.h"
 #include "fs/passthrough/device_numbers.h"
 #include "fs/passthrough/file_locks.h"
-#include "fs/passthrough/host_events.h"
 #include "fs/passthrough/host_nodes.h"
+#include "fs/streams/endpoint.h"
+#include "fs/streams/streams.h"
 
 namespace runcell::fs {
 
@@ -28,9 +29,12 @@ public:
     enum class Coherence { within_a_second, at_once };  // When a change that cannot be watched shows.
 
     // `own_descriptors` is the serving process's /proc/self/fd, which must also be its working folder.
-    // Its umask must be 0, and its user and group must stay as they are when it adds an export.
+    // Its umask must be 0.
     Passthrough(Fd own_descriptors, std::size_t descriptor_budget,
                 std::size_t node_limit = default_node_limit);
+
+    // Before the first request. Without it, the guest's sockets and FIFOs are its own.
+    void use_broker(Broker broker) { broker_ = std::move(broker); }
 
     // Any thread may call these. `root` is a folder, with whatever is mounted below it.
     void add_export(const std::string& name, Fd root, Authority authority,
@@ -43,6 +47,7 @@ public:
     void reset() override;
     void show_devices(bool shown) override;
     ChangeWatch* changes() override { return &changes_; }
+    void act_for(NodeId id, ActingAs::Ids caller, std::optional<ActingAs>& acting) override;
     std::string save(const Carry& carry) override;
     void restore(std::string_view saved, const Carry& carry) override;
 
@@ -90,9 +95,11 @@ public:
     CacheAdvice advise(Handle handle, bool took_lock) override;
     void written_back(Handle handle) override;
 
+    StreamAnswer open_stream(NodeId id, const Endpoint& wanted) override;
+    StreamAnswer call_stream(Handle stream, const StreamCall& call) override;
+
     void follow(NodeId id) override;
     void unfollow(NodeId id) override;
-    int events_alarm() override;
     bool has_events() override;
     std::vector<FileEvent> take_events(const std::function<bool(const FileEvent&)>& has_room) override;
 
@@ -116,10 +123,6 @@ private:
     class Saving;
     class Restoring;
 
-    // A descriptor's name among the process's own, for calls that do not take O_PATH descriptors.
-    // It leads to that very inode, even a symlink's, and no further.
-    static std::string own_name(const Fd& file) { return std::to_string(file.get()); }
-
     Export& find_export(const std::string& name);
     void drop_nodes(const Export& tree);
     Entry enter(Node& folder, const Name& name, const struct statx& status, const Descriptor& file = {});
@@ -135,7 +138,6 @@ private:
     static Lifetime lifetime_of_names(const Node& folder);
     Lifetime lifetime_of_attributes(Node& node);
     bool has_no_other_writer(Node& node);
-    ChangeWatch::Writers probe_writers(const Node& node, const Descriptor& reader);
     Opened::Cache cache_policy(Node& node, int flags);
 
     void follow(Node& node);
@@ -164,20 +166,21 @@ private:
     bool lock_file(Handle handle, short type);
 
     ChangeWatch changes_;
-    std::atomic<bool> has_followers_ = false;
+    Broker broker_;
+    std::atomic<bool> has_listeners_ = false;  // For events.
 
     // One lock guards all that follows. Calls that move data or wait for a disk run without it.
     std::mutex mutex_;
     std::condition_variable call_ended_;
     Fd own_descriptors_;
-    ActingAs::Ids own_ids_{};
     DescriptorBudget budget_;
     std::map<std::string, std::shared_ptr<Export>> exports_;
     HostNodes nodes_;
     std::unordered_map<Handle, OpenFile> handles_;
     std::uint64_t last_handle_ = 0;
     std::unordered_map<NodeId, FileLocks> locks_;  // Only of open files.
-    HostEvents events_{[this](NodeId id) { return is_deleted(id); }};
+    HostEvents events_{changes_, [this](NodeId id) { return is_deleted(id); }};
+    Streams streams_{changes_, budget_};
     std::optional<DeviceNumbers> devices_;  // If the guest heeds them.
 };
 

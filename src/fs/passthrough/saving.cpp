@@ -37,14 +37,25 @@ struct SavedNode {
     }
 };
 
+struct SavedFifo {
+    Handle handle{};
+    NodeId node{};
+    std::int32_t access = O_RDONLY;
+
+    void persist(Archive& archive) { archive(handle, node, access); }
+    bool operator==(const SavedFifo&) const = default;
+};
+
 struct SavedClient {
     std::uint64_t last_node = 0, last_handle = 0;
     std::vector<SavedNode> nodes;  // Each after its parent.
     std::vector<NodeId> followed;
+    std::vector<SavedFifo> fifos;
+    bool awaits_events = false;
 
     void persist(Archive& archive) {
         archive(last_node, last_handle, nodes);
-        archive.since(1, followed);
+        archive.since(1, followed, fifos, awaits_events);
     }
 };
 
@@ -82,7 +93,11 @@ public:
             if (!has_name) lost_.insert(node);
             if (has_name || is_open_file(*node)) client.nodes.push_back(save(*node, has_name));
         }
+        client.awaits_events = server_.has_listeners_;
         client.followed = server_.events_.followed();
+        for (const auto& [handle, stream] : server_.streams_.all()) {
+            if (stream.kind == Streams::Kind::fifo) client.fifos.push_back(save(handle, stream));
+        }
         return client;
     }
 
@@ -100,6 +115,15 @@ private:
     } catch (const SystemError& error) {
         if (error.code() != ESTALE) throw;
         return false;
+    }
+
+    SavedFifo save(Handle handle, const Streams::Stream& fifo) {
+        const Node& node = server_.nodes_.get(fifo.node);
+        if (lost_.contains(&node)) fail("the open FIFO {} has been moved or deleted", printable(node.name));
+        if (server_.streams_.call(handle, {StreamCall::Kind::count_unread}, {}).value > 0)
+            fail("the FIFO {} holds unread data, which is the host's", printable(node.name));
+        return {handle, fifo.node,
+                check(::fcntl(fifo.file->get(), F_GETFL), "read a file's flags") & O_ACCMODE};
     }
 
     SavedNode save(Node& node, bool has_name) {
@@ -154,6 +178,9 @@ public:
             if (restored_.contains(id)) within("an inotify watch", [&] { server_.follow(nodes_.get(id)); });
         }
         server_.events_.report_overflow();  // The files may have changed while nobody watched.
+        for (const SavedFifo& fifo : client.fifos) within("an open FIFO", [&] { open(fifo); });
+        server_.has_listeners_ = client.awaits_events;
+        if (client.awaits_events) server_.streams_.wake_all();  // The sockets are gone.
         nodes_.last_id = client.last_node;
         server_.last_handle_ = client.last_handle;
         // Each has had one reference so far, which kept it for its children.
@@ -226,6 +253,17 @@ private:
         Node& node = nodes_.get(server_.enter(folder, name, examine(*copy)).node);
         node.path.fill(server_.budget_, std::move(copy));
         return &node;
+    }
+
+    void open(const SavedFifo& saved) {
+        if (!restored_.contains(saved.node) || nodes_.get(saved.node).type != S_IFIFO)
+            fail("it is no longer there");
+        Node& node = nodes_.get(saved.node);
+        const Descriptor path = nodes_.descriptor(node);
+        const Descriptor reader =
+            server_.reopen(*path, O_RDONLY | O_NONBLOCK);  // Or it would admit no writer.
+        server_.streams_.add(saved.handle, {server_.reopen(*path, (saved.access & O_ACCMODE) | O_NONBLOCK),
+                                            Streams::Kind::fifo, node.id, node.identity.tree});
     }
 
     void open(Node& node, const SavedHandle& saved) {

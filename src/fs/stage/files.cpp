@@ -1,5 +1,4 @@
 // A stage's open files, and changes to files in place.
-#include <dirent.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -12,8 +11,6 @@
 namespace runcell::fs {
 namespace {
 
-constexpr std::size_t listed_item_limit = 1 << 21;
-
 void clear_set_id(const Fd& file) {
     const mode_t mode = examine(file).stx_mode;
     const mode_t cleared = mode & ~((mode & S_IXGRP) != 0 ? S_ISUID | S_ISGID : S_ISUID);
@@ -25,6 +22,12 @@ void clear_set_id(const Fd& file) {
 void Staged::copy_up(Node& node, bool with_contents) {
     if (node.contents && node.is_upper) return;
     layers_.copy_up(path_of(node), with_contents);
+    if (node.type != S_IFDIR && node.watch) {
+        // The client knows nothing of the copy, whose links and times are its own.
+        note_change(node, ChangeTable::names_and_attributes);
+        if (node.contents) changes_->end_guard(*node.watch, *node.contents, Writers::unknown);
+        node.watch.reset();
+    }
     if (!node.contents) return;
     node.contents = std::make_shared<Fd>(layers_.open(path_of(node), true));
     node.is_upper = true;
@@ -69,9 +72,13 @@ void Staged::require_room_for_handle() const {
 Opened Staged::add_handle(Node& node, int flags) {
     const Handle handle{++nodes_.last_id};
     node.handles[handle] = F_UNLCK;
-    handles_[handle] = {&node, (flags & O_ACCMODE) != O_RDONLY};
-    if (node.type == S_IFDIR || (flags & O_ACCMODE) == O_WRONLY) return {handle, Opened::Cache::bypass};
-    return {handle, keep_if_unchanged(node.changed, node.cached_version)};
+    const bool writable = (flags & O_ACCMODE) != O_RDONLY;
+    handles_[handle] = {&node, writable};
+    const Opened::Cache cache = cache_policy(node, flags);
+    const bool is_coherent = is_watching() && (node.type == S_IFDIR || node.is_upper || node.is_watched());
+    return {handle, cache, false,
+            !writable && is_coherent && cache != Opened::Cache::bypass &&
+                has_room_for_spare(handles_.size(), open_limit_)};
 }
 
 Created Staged::create(NodeId folder, const std::optional<Name>& name, const Creation& creation, int flags) {
@@ -103,9 +110,10 @@ Opened Staged::open(NodeId id, const OpenOptions& options) {
     if (truncates || (options.flags & O_ACCMODE) != O_RDONLY) copy_up(node, !truncates);
     Descriptor file = node.contents;
     if (!file) {
-        const std::string path = path_of(node);
-        node.is_upper = layers_.get(path).is_upper;
-        file = std::make_shared<Fd>(layers_.open(path, node.is_upper));
+        const Layers::Found found = find_again(node);
+        node.is_upper = found.is_upper;
+        describe(node, found.file, found.status, found.is_upper);  // It is then watched, and its ctime known.
+        file = std::make_shared<Fd>(layers_.open(path_of(node), node.is_upper));
     }
     if (truncates) check(::ftruncate(file->get(), 0), "truncate");
     if (truncates && options.clear_set_id) clear_set_id(*file);
@@ -118,6 +126,7 @@ Opened Staged::open_folder(NodeId id) {
     Node& node = nodes_.get(id);
     if (node.type != S_IFDIR) refuse(ENOTDIR);
     require_room_for_handle();
+    watch_folder(node);  // If that fails, it does so while there is no handle.
     return add_handle(node, O_RDONLY);
 }
 
@@ -135,41 +144,15 @@ const Fd& Staged::contents_of(Handle handle, bool to_write) {
 
 void Staged::release(Handle handle) {
     const Lock lock(mutex_);
-    const OpenFile& open = open_file(handle);
-    Node& node = *open.node;
-    listed_items_ -= open.items.size();
+    Node& node = *open_file(handle).node;
     handles_.erase(handle);
     node.handles.erase(handle);
-    if (!node.is_open()) node.contents.reset();
+    if (!node.is_open()) {
+        if (node.contents && node.watch) changes_->end_guard(*node.watch, *node.contents, Writers::unknown);
+        node.contents.reset();
+        if (!is_watching()) node.items = std::vector<Item>();
+    }
     nodes_.drop_if_unused(node);
-}
-
-void Staged::list(Handle handle, std::int64_t offset, const Listing& listing) {
-    const Lock lock(mutex_);
-    OpenFile& open = open_file(handle);
-    Node& folder = *open.node;
-    if (folder.type != S_IFDIR) refuse(ENOTDIR);
-    const std::string path = path_of(folder);
-    if (offset == 0 || open.items.empty()) {
-        if (listed_items_ > listed_item_limit) refuse(ENFILE);
-        const auto names = layers_.list(path);
-        listed_items_ -= open.items.size();
-        open.items = {{".", DT_DIR}, {"..", DT_DIR}};
-        for (const auto& [name, type] : names) open.items.push_back({name, type});
-        listed_items_ += open.items.size();
-    }
-    for (; offset < std::ssize(open.items); ++offset) {
-        const auto& [name, type] = open.items[offset];
-        if (!listing.has_room(name)) return;
-        FolderItem item{name, std::max<std::uint64_t>(folder.inode, 1), type, offset + 1};
-        if (offset >= 2) {
-            const std::optional<Layers::Found> found = layers_.find(join_path(path, name));
-            if (!found) continue;
-            if (listing.with_entries) item.entry = enter(folder, name, *found);
-            item.inode = listing.with_entries ? item.entry.attributes.status.stx_ino : found->status.stx_ino;
-        }
-        listing.add(item);
-    }
 }
 
 std::size_t Staged::read(Handle handle, std::int64_t offset, Buffers into) {

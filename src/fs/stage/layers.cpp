@@ -69,11 +69,20 @@ bool Layers::is_public(const std::string& path, const struct statx& status) cons
     return path == "/" || (above && is_public(folder, above->status));
 }
 
-std::optional<Tree::Found> Layers::find_lower(const std::string& path) const {
-    if (is_within_any(path, screen_.excluded)) return std::nullopt;
+bool Layers::is_left_out(const std::string& path) const {
     for (std::string step = path; step != "/"; step.resize(std::max<std::size_t>(step.rfind('/'), 1))) {
-        if (journal_.of(step).hidden) return std::nullopt;
+        if (journal_.of(step).hidden) return true;
     }
+    return is_within_any(path, screen_.excluded);
+}
+
+bool Layers::would_show_lower(const std::string& path) const {
+    if (is_left_out(path) || upper_.find(path)) return false;
+    return !is_within_any(path, screen_.public_only) || find_lower(path);
+}
+
+std::optional<Tree::Found> Layers::find_lower(const std::string& path) const {
+    if (is_left_out(path)) return std::nullopt;
     std::optional<Tree::Found> found = lower_.find(path);
     if (!found || !is_public(path, found->status)) return std::nullopt;
     if (found->status.stx_mnt_id != lower_top_.stx_mnt_id && backing_of(found->file) == Backing::sealed)

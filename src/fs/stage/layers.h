@@ -40,6 +40,9 @@ public:
     explicit Layers(StageFolders folders);
 
     std::optional<Found> find(const std::string& path);
+    std::optional<Tree::Found> find_lower(
+        const std::string& path) const;                    // Even if the upper tree covers it.
+    bool would_show_lower(const std::string& path) const;  // Whether or not there is one.
     Found get(const std::string& path);
     std::map<std::string, std::uint8_t> list(const std::string& path);  // With each one's DT_ type.
     Fd open(const std::string& path, bool is_upper) const;  // An upper file is opened for writing too.
@@ -61,7 +64,7 @@ public:
     const StageJournal& journal() const { return journal_; }
 
 private:
-    std::optional<Tree::Found> find_lower(const std::string& path) const;
+    bool is_left_out(const std::string& path) const;
     bool is_public(const std::string& path, const struct statx& status) const;
     void make_copy(const std::string& path, const std::string& name, const Tree::Found& original,
                    bool with_contents) const;

@@ -84,7 +84,7 @@ Entry Staged::enter_created(NodeId folder, const Name& name, const Fd& parent, c
 Entry Staged::enter_created(NodeId folder, const Name& name, const Layers::Found& found) {
     const Identity place{folder, name.text()};
     if (const Node* stale = nodes_.find(place)) remove_name(stale->id, place);  // The user has removed it.
-    return enter(nodes_.get(folder), name.text(), found);
+    return enter(nodes_.get(folder), name.text(), found, lifetime_of_names(nodes_.get(folder)));
 }
 
 Entry Staged::make_node(NodeId folder, const Name& name, const Creation& creation, dev_t /*device*/) {
@@ -141,6 +141,20 @@ void Staged::rename(NodeId from, const Name& old_name, NodeId to, const Name& ne
         remove_name(replaced, {to, new_name.text()});
     }
     give_name(moved, nodes_.get(to), new_name.text());
+    for (const NodeId id : {moved, replaced}) follow_copies(id);
+}
+
+// What moves is copied, with all that it holds, and its readers must go with it.
+void Staged::follow_copies(NodeId moved) {
+    Node* top = nodes_.find(moved);
+    if (top == nullptr || !top->has_name()) return;
+    if (top->type != S_IFDIR) return copy_up(*top);
+    for (const auto& [handle, open] : handles_) {
+        if (!open.node->contents || open.node->is_upper) continue;
+        const Node* above = open.node;
+        while (above != nullptr && above != top) above = above->parent;
+        if (above == top && layers_.find(path_of(*open.node))) copy_up(*open.node);
+    }
 }
 
 }  // namespace runcell::fs

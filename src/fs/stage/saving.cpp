@@ -40,8 +40,9 @@ Staged::SavedNode Staged::save(const Node& node, const Carry& carry) {
                     in_use ? node.inode : 0,
                     node.cached_version};
     for (const auto& [handle, lock] : node.handles) {
-        const OpenFile& open = open_file(handle);
-        saved.handles.push_back({handle, open.writable, lock, open.items});
+        const bool is_first = saved.handles.empty();
+        saved.handles.push_back(
+            {handle, open_file(handle).writable, lock, is_first ? node.items : std::vector<Item>()});
     }
     if (!node.contents) return saved;
     saved.contents = SavedContents::of(examine(*node.contents), node.has_name());
@@ -56,7 +57,9 @@ std::string Staged::save(const Carry& carry) {
     std::vector<SavedNode> nodes;
     for (const Node* node : nodes_.parents_first()) nodes.push_back(save(*node, carry));
     Archive archive;
+    std::vector<NodeId> followed = events_ ? events_->followed() : std::vector<NodeId>();
     archive(nodes_.last_id, nodes);
+    archive.since(1, followed);
     return archive.take_bytes();
 }
 
@@ -64,10 +67,10 @@ void Staged::reopen(Node& node, const SavedNode& saved, const Carry& carry) {
     for (const SavedNode::Open& open : saved.handles) {
         require_room_for_handle();
         if (open.handle > Handle{nodes_.last_id} ||
-            !handles_.emplace(open.handle, OpenFile{&node, open.writable, open.items}).second)
+            !handles_.emplace(open.handle, OpenFile{&node, open.writable}).second)
             fail("malformed data: a handle");
         node.handles[open.handle] = open.lock;
-        listed_items_ += open.items.size();
+        if (!open.items.empty()) node.items = open.items;
     }
     if (!saved.contents) return;
     node.is_upper = !saved.contents->has_name || layers_.get(path_of(node)).is_upper;
@@ -82,8 +85,10 @@ void Staged::reopen(Node& node, const SavedNode& saved, const Carry& carry) {
 void Staged::restore(std::string_view saved, const Carry& carry) {
     const Lock lock(mutex_);
     std::vector<SavedNode> nodes;
+    std::vector<NodeId> followed;
     Archive archive(saved);
     archive(nodes_.last_id, nodes);
+    archive.since(1, followed);
     archive.expect_end();
     layers_.note_restored();
 
@@ -112,6 +117,10 @@ void Staged::restore(std::string_view saved, const Carry& carry) {
         }
         node.references = each.references;
     }
+    for (const NodeId id : followed) {
+        if (Node* node = nodes_.find(id)) within("an inotify watch", [&] { follow(*node); });
+    }
+    if (events_) events_->report_overflow();  // The files may have changed while nobody watched.
 }
 
 }  // namespace runcell::fs

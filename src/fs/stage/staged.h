@@ -1,11 +1,12 @@
 // A stage as a file system: its layers, by node and handle. docs/staging.md says what a workload sees.
-// The members are defined in staged.cpp, names.cpp, files.cpp and saving.cpp.
+// The members are defined by subject, in the files beside this one.
 #pragma once
 
 #include <mutex>
 #include <unordered_map>
 
 #include "fs/descriptor_budget.h"
+#include "fs/host_events.h"
 #include "fs/node_table.h"
 #include "fs/stage/layers.h"
 
@@ -19,6 +20,7 @@ public:
     Staged(StageFolders folders, std::size_t open_limit, std::size_t node_limit = default_node_limit);
 
     void reset() override;
+    void share_watch(ChangeWatch& changes, std::uint64_t tag) override;
     std::string save(const Carry& carry) override;
     void restore(std::string_view saved, const Carry& carry) override;
 
@@ -64,6 +66,11 @@ public:
     bool try_lock_range(Handle, LockOwner, const RangeLock&) override { return true; }
     RangeLock find_conflict(Handle, LockOwner, const RangeLock&) override { return {}; }
 
+    void follow(NodeId id) override;
+    void unfollow(NodeId id) override;
+    bool has_events() override;
+    std::vector<FileEvent> take_events(const std::function<bool(const FileEvent&)>& has_room) override;
+
 private:
     using Lock = std::unique_lock<std::mutex>;
 
@@ -79,10 +86,27 @@ private:
         }
     };
 
+    struct Item {
+        std::string name;
+        std::uint8_t type = 0;
+
+        void persist(Archive& archive) { archive(name, type); }
+    };
+
+    // Which file of the lower tree a node shows, or lies over. Zeros if there is none.
+    struct Origin {
+        std::uint64_t inode = 0;
+        std::int64_t birth = 0;
+
+        static Origin of(const struct statx& status);
+        bool operator==(const Origin&) const = default;
+    };
+
     struct Node : NodeBase<Node> {
         bool is_open() const { return !handles.empty(); }
-        bool may_shed() const { return id != NodeId::root; }
+        bool may_shed() const { return id != NodeId::root && !is_followed; }
         bool has_name() const { return parent != nullptr || id == NodeId::root; }
+        bool is_watched() const { return watch && watch->is_marked; }
         bool is_linked() const { return identity.inode != 0; }
 
         Identity identity;
@@ -93,29 +117,28 @@ private:
         Descriptor contents;    // For all of them, so that a reader follows the file when it is copied.
         bool is_upper = false;  // Of the contents.
         std::int64_t changed = 0, cached_version = -1;
-    };
-
-    struct Item {
-        std::string name;
-        std::uint8_t type = 0;
-
-        void persist(Archive& archive) { archive(name, type); }
+        // Of a folder: the names that it has been seen to have. An offset is an index, and is good for any
+        // handle.
+        std::vector<Item> items;
+        bool is_followed = false;
+        Origin origin;
+        Backing backing = Backing::other;  // Of the origin.
+        std::shared_ptr<ChangeWatch::Subject> watch;
     };
 
     struct OpenFile {
         Node* node;
         bool writable;
-        std::vector<Item> items;  // Of a folder, as it was when listed.
     };
 
     struct SavedNode;
 
     static std::string path_of(const Node& node);
     std::string path_in(NodeId folder, const Name& name);
-    Entry enter(Node& folder, const std::string& name, const Layers::Found& found);
+    Entry enter(Node& folder, const std::string& name, const Layers::Found& found, Lifetime lifetime);
     Entry enter_created(NodeId folder, const Name& name, const Fd& parent, const Creation& creation);
     Entry enter_created(NodeId folder, const Name& name, const Layers::Found& found);
-    Attributes describe(Node& node, struct statx status, bool is_upper);
+    Attributes describe(Node& node, const Fd& file, struct statx status, bool is_upper);
     Attributes describe(Node& node);
     Node* find_linked(const Layers::Found& found);
     void note_links(Node& node, const Layers::Found& found);
@@ -124,6 +147,24 @@ private:
     void take_name(NodeId id, const Identity& place);
     void remove_name(NodeId id, const Identity& place);
 
+    static bool is_replaced(const Node& node, const Layers::Found& found);
+    Layers::Found find_again(const Node& node);
+    bool is_watching() const { return changes_ != nullptr && changes_->is_active(); }
+    void note_change(const Node& node, ChangeTable::Part part);
+    bool start_watching(Node& node, const Fd& file, const struct statx& status);
+    bool watch_folder(Node& folder, bool may_be_replaced = false);
+    bool has_no_other_writer(Node& node);
+    Lifetime lifetime_of_names(Node& folder);
+    Opened::Cache cache_policy(Node& node, int flags);
+
+    void follow(Node& node);
+    bool is_deleted(NodeId id);
+    bool concerns_client(const FileEvent& event);
+
+    void list_items(Node& folder, const std::string& path);
+    void drop_idle_items();
+
+    void follow_copies(NodeId moved);
     void copy_up(Node& node, bool with_contents = true);
     Opened add_handle(Node& node, int flags);
     OpenFile& open_file(Handle handle);
@@ -138,7 +179,12 @@ private:
     const std::size_t open_limit_;
     NodeTable<Node> nodes_;
     std::unordered_map<Handle, OpenFile> handles_;  // Their numbers are drawn from the nodes' ids.
-    std::size_t listed_items_ = 0;
+    std::size_t listed_items_ = 0,
+                kept_items_ = 0;  // Since idle ones were last dropped, and what was left then.
+    ChangeWatch* changes_ = nullptr;
+    std::uint64_t tag_ = 0;
+    std::optional<HostEvents> events_;
+    std::atomic<bool> has_followers_ = false;
 };
 
 }  // namespace runcell::fs

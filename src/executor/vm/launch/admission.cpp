@@ -40,8 +40,8 @@ void check_source(const Mount& mount) {
     if (fs::backing_of(source) == fs::Backing::sealed || mount.source == "/dev") {
         fail("{}: {} belongs to the host's kernel, which a VM does not share", mount.origin, mount.source);
     }
-    if (const mode_t mode = status_of(source).st_mode; !S_ISDIR(mode) && !S_ISREG(mode) && !S_ISSOCK(mode)) {
-        fail("{}: {} is a device or FIFO, which cannot cross into a VM", mount.origin, mount.source);
+    if (const mode_t mode = status_of(source).st_mode; S_ISCHR(mode) || S_ISBLK(mode)) {
+        fail("{}: {} is a device, which cannot cross into a VM", mount.origin, mount.source);
     }
 }
 

@@ -202,8 +202,9 @@ public:
     }
 
     Pending finish() {
-        sockets_.start(subject_, launch_, creation_, process(),
-                       (namespaces_for_monitor(spec_.namespaces) & CLONE_NEWUSER) != 0);
+        if (connections_.guest.peer_revision() == 0)
+            sockets_.start(subject_, launch_, creation_, process(),
+                           (namespaces_for_monitor(spec_.namespaces) & CLONE_NEWUSER) != 0);
         protocol::await_ready(init_->child().channel);
         return {std::move(init_->child()), std::move(connections_.terminal.master)};
     }

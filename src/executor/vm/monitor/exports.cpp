@@ -22,7 +22,7 @@ std::string Exports::add(const protocol::AddStage& request, Channel& client) {
     fs::StageFolders folders{client.take_fd(), client.take_fd(), client.take_fd(),
                              client.take_fd(), request.screen,   request.one_owner};
     stages.push_back(format("stage:{}:{}", request.container, stages.size()));
-    server_.graft(stages.back(), std::make_shared<fs::Staged>(std::move(folders), descriptor_budget_ / 4));
+    server_.graft(stages.back(), std::make_shared<fs::Staged>(std::move(folders), descriptor_budget_));
     return stages.back();
 }
 
@@ -58,9 +58,10 @@ void Exports::grant(const protocol::VolumeKey& key, const std::string& container
                     const fs::Authority& authority) {
     const Volume& volume = volumes_.at(key);
     const auto user = volume.users.find(container);
-    if (user == volume.users.end() || !user->second || volume.export_name == container) return;
-    if (volume.export_name != first_) return files_.grant(volume.export_name, authority);
-    files_.grant(first_, key.device, key.inode, authority);
+    if (user == volume.users.end() || volume.export_name == container) return;
+    const fs::Authority granted = user->second ? authority : fs::Authority{.readers = {authority}};
+    if (volume.export_name != first_) return files_.grant(volume.export_name, granted);
+    files_.grant(first_, key.device, key.inode, granted);
 }
 
 void Exports::remove(const std::string& container) {

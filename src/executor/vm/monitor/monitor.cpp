@@ -14,6 +14,7 @@
 #include "base/phases.h"
 #include "base/socket.h"
 #include "container/scheduling.h"
+#include "executor/vm/broker/client.h"
 #include "executor/vm/monitor/checkpoint_loading.h"
 #include "executor/vm/monitor/devices.h"
 #include "executor/vm/monitor/exports.h"
@@ -38,6 +39,7 @@ public:
           origin_(plan.origin),
           jail_(plan.accelerator == Accelerator::kvm),
           descriptor_budget_(claim_descriptors()),
+          broker_(std::move(sockets.broker)),
           devices_(loop_, jail_.take_own_descriptors(), descriptor_budget_),
           tmpfs_(loop_, cgroup, tmpfs_terms(plan)),
           network_(loop_, std::move(sockets.network_orders), std::move(sockets.network_relay),
@@ -49,6 +51,7 @@ public:
         // Once there are threads, each doubling of the table of descriptors waits for an RCU grace period.
         duplicate(STDIN_FILENO, static_cast<int>(std::min<std::size_t>(descriptor_budget_, 4095)));
         devices_.fuse.charge_to(tmpfs_);
+        devices_.files.use_broker(std::bind_front(&BrokerClient::open, &broker_));
         fs::ChangeWatch& changes = *devices_.files.changes();
         changes.open(watched_files(plan.size));
         if (changes.group()) send_all(sockets.slow_to_close, "w", {changes.group().get()});
@@ -224,7 +227,7 @@ private:
     bool relay(Channel& helper, const protocol::StreamHeader& header) try {
         Fd stream = helper.take_fd();
         const std::size_t limit =
-            std::min(virtio::VsockDevice::connection_limit * 3 / 4, descriptor_budget_ / 2);
+            std::min(virtio::VsockDevice::connection_limit * 3 / 4, descriptor_budget_ / 4);
         if (devices_.vsock.connections() >= limit) return false;
         devices_.vsock.connect(std::move(stream), protocol::router_port, encode(header));
         return true;
@@ -256,6 +259,7 @@ private:
     EventLoop loop_;
     Acceptor acceptor_{loop_};
     std::size_t descriptor_budget_;
+    BrokerClient broker_;
     Devices devices_;
     TmpfsAccount tmpfs_;
     NetworkChannel network_;
@@ -272,8 +276,8 @@ SpawnedMonitor spawn_monitor(const MonitorPlan& plan, const Fd& state_folder, co
     const Fd listener = listen_at(state_folder, protocol::monitor_socket);
     const Fd fault = open_file(protocol::fault_file, O_WRONLY | O_CREAT | O_EXCL, 0600, state_folder.get());
     MonitorSockets own, supervisors;
-    for (const auto end :
-         {&MonitorSockets::slow_to_close, &MonitorSockets::network_orders, &MonitorSockets::network_relay})
+    for (const auto end : {&MonitorSockets::slow_to_close, &MonitorSockets::network_orders,
+                           &MonitorSockets::network_relay, &MonitorSockets::broker})
         std::tie(own.*end, supervisors.*end) = make_socket_pair();
     Child monitor = spawn({.cgroup = cgroup.birth_folder()}, [&](Channel& creator) {
         phases::begin("monitor");
@@ -287,7 +291,8 @@ SpawnedMonitor spawn_monitor(const MonitorPlan& plan, const Fd& state_folder, co
             replace_standard_streams(open_file("/dev/null", O_RDWR));
             close_all_except({creator.socket().get(), listener.get(), fault.get(), log::descriptor(),
                               plan.saved_machine.get(), own.slow_to_close.get(), own.network_orders.get(),
-                              own.network_relay.get(), plan.origin ? plan.origin->image.folder().get() : -1,
+                              own.network_relay.get(), own.broker.get(),
+                              plan.origin ? plan.origin->image.folder().get() : -1,
                               plan.origin ? plan.origin->image.file().get() : -1});
             // A guest's write must fail, not end the monitor.
             for (const int number : {SIGPIPE, SIGXFSZ}) std::signal(number, SIG_IGN);

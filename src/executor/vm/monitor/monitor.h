@@ -21,7 +21,7 @@ struct MonitorPlan {
 
 struct MonitorSockets {  // One end of each of its connections with the supervisor.
     Fd slow_to_close;    // The KVM machine and the fanotify group are sent here, and stay open, unread.
-    Fd network_orders, network_relay;
+    Fd network_orders, network_relay, broker;
 };
 
 struct SpawnedMonitor {

@@ -137,9 +137,6 @@ SocketRelay::SocketRelay(const oci::Spec& spec, const Fd& root) {
         Fd socket = container::Root(duplicate(root.get())).find(mount.destination);
         if (!socket || status_of(socket).st_dev != source.st_dev || status_of(socket).st_ino != source.st_ino)
             continue;
-        // A stream's server sees nothing of this.
-        if (try_connect(SOCK_DGRAM, path_through_proc(socket)))
-            fail("{}: {} is a datagram socket, and only streams cross into a VM", mount.origin, mount.source);
         bound_.destinations.push_back(mount.destination);
         sockets_.push_back(std::move(socket));
     }
@@ -150,7 +147,13 @@ void SocketRelay::start(const Subject& subject, const Launch& launch, const Crea
                         const Process& first, bool own_users) const {
     if (sockets_.empty()) return;
     std::vector<int> kept{first.pidfd().get()};
-    for (const Fd& socket : sockets_) kept.push_back(socket.get());
+    for (std::size_t index = 0; index < sockets_.size(); ++index) {
+        // A stream's server sees nothing of this.
+        if (try_connect(SOCK_DGRAM, path_through_proc(sockets_[index])))
+            fail("mounts: {} is a datagram socket, which a VM of release 0.1.0 cannot reach",
+                 bound_.destinations[index]);
+        kept.push_back(sockets_[index].get());
+    }
 
     const oci::Process& process = launch.spec.process;
     Child relay =

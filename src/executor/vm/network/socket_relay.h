@@ -1,5 +1,6 @@
-// Bind mounts whose source is a Unix stream socket. The guest asks for one by its number, and a process
-// that has the container's user, and holds nothing but those sockets, connects.
+// How the guest of a checkpoint or a pod of release 0.1.0 reaches the Unix stream sockets that are bound into
+// it. It asks for one by its number, and a process that has the container's user, and holds nothing but those
+// sockets, connects. Later guests go through the file server.
 #pragma once
 
 #include <vector>

@@ -4,6 +4,7 @@
 
 #include "base/log.h"
 #include "executor/network/policing.h"
+#include "executor/vm/broker/broker.h"
 #include "executor/vm/supervisor/network_watch.h"
 
 namespace runcell::executor::vm {
@@ -17,6 +18,7 @@ public:
         if (!place) return;
         monitor_.emplace(0, context.take_descriptor());
         slow_to_close_ = context.take_descriptor();
+        broker_.emplace(context, context.take_descriptor());
         Fd waiter = context.take_descriptor();
         Fd orders = context.take_descriptor();
         NetworkRelayPlan relay{*place, context.take_descriptor()};
@@ -55,6 +57,7 @@ private:
     EventLoop::Watch oom_watch_;
     std::optional<Process> monitor_;
     Fd slow_to_close_;
+    std::optional<BrokerStarter> broker_;
     std::optional<NetworkWatch> network_;
 };
 
@@ -68,6 +71,7 @@ void hand_over_duties(const Subject& subject, const Creation& creation, Supervis
     std::vector<int> all{oom.get(),
                          monitor->child.process.pidfd().get(),
                          ends.slow_to_close.get(),
+                         ends.broker.get(),
                          waiter.get(),
                          ends.network_orders.get(),
                          ends.network_relay.get()};

@@ -8,7 +8,7 @@
 #include <map>
 #include <set>
 
-#include "fs/file_system.h"
+#include "fs/change_watch.h"
 
 namespace runcell::fs {
 
@@ -18,7 +18,9 @@ public:
 
     using IsDeleted = std::function<bool(NodeId)>;
 
-    explicit HostEvents(IsDeleted is_deleted) : is_deleted_(std::move(is_deleted)) {}
+    // The watch's alarm is readable when there is something to collect.
+    HostEvents(const ChangeWatch& changes, IsDeleted is_deleted)
+        : changes_(changes), is_deleted_(std::move(is_deleted)) {}
 
     // `file` and `folder` are paths. The file server's own descriptors put off the event for a deleted file,
     // so its folder is watched for that, unless it is empty.
@@ -31,7 +33,6 @@ public:
     void expect(NodeId node, const std::string& name, std::uint32_t mask);
     void report_overflow();
 
-    int alarm() const { return inotify_.get(); }
     bool collect();  // Says whether there are events to take.
     std::vector<FileEvent> take(const std::function<bool(const FileEvent&)>& has_room);
 
@@ -51,6 +52,7 @@ private:
     void drop(NodeId node);
     void translate(int watch, FileEvent event, std::vector<FileEvent>& batch);
 
+    const ChangeWatch& changes_;
     IsDeleted is_deleted_;
     Fd inotify_;  // Made when first needed: as under runc, it counts against the user's limit.
     std::map<NodeId, Followed> followed_;

@@ -1,4 +1,4 @@
-#include "fs/passthrough/host_events.h"
+#include "fs/host_events.h"
 
 #include <unistd.h>
 
@@ -16,7 +16,11 @@ constexpr std::uint32_t changes = removals | IN_MODIFY | IN_ATTRIB | IN_CLOSE_WR
 }  // namespace
 
 int HostEvents::add_watch(const std::string& path, std::uint32_t mask) {
-    if (!inotify_) inotify_ = Fd(check(::inotify_init1(IN_NONBLOCK | IN_CLOEXEC), "watch files"));
+    if (!inotify_) {
+        Fd made(check(::inotify_init1(IN_NONBLOCK | IN_CLOEXEC), "watch files"));
+        changes_.add_to_alarm(made);
+        inotify_ = std::move(made);
+    }
     return ::inotify_add_watch(inotify_.get(), path.c_str(), mask | IN_MASK_ADD);
 }
 
