@@ -267,6 +267,24 @@ std::vector<Subject> small_files_group() {
     return subjects;
 }
 
+std::vector<Subject> changes_group() {
+    const std::string bundle =
+        make_bundle("changes", {"/change-delay", "notice", "/mounted"}, [](Json& config) {
+            config["mounts"].push_back(Json::object({{"destination", "/mounted"},
+                                                     {"source", absolute_path("changing")},
+                                                     {"options", Json::array({"bind"})}}));
+        });
+    std::vector<Subject> subjects;
+    for (const Runtime& runtime : {runcell_with({"--accel", "kvm"}), peer("runc")}) {
+        Subject& subject = subjects.emplace_back(running(runtime, runtime.name + " changes", bundle));
+        Command& command = subject.steps[0].commands[0];
+        command.insert(command.begin(), {"./change-delay", "make", "changing"});
+        subject.steps[0].metric.clear();
+        subject.times_itself = true;
+    }
+    return subjects;
+}
+
 // The tools are in the root, and the project in a bind mount.
 std::vector<Subject> jobs_group() {
     const std::string bundle = make_bundle("jobs", {"/bin/sh", "/job-work"}, [](Json& config) {
@@ -279,7 +297,7 @@ std::vector<Subject> jobs_group() {
     std::vector<Subject> subjects;
     for (const Runtime& runtime : runtimes) {
         Subject& subject = subjects.emplace_back(running(runtime, runtime.name + " jobs", bundle));
-        time_parts(subject, {"build", "firstStatus", "statusAgain", "unpack"});
+        time_parts(subject, {"build", "firstStatus", "statusAgain", "import", "unpack"});
         subject.prepare = [] { run_or_throw({"busybox/bin/busybox", "rm", "-rf", "job/unpacked"}); };
     }
     return subjects;
@@ -364,6 +382,7 @@ std::vector<Subject> subjects_of(const std::string& group) {
                                                                    {"software", software_group},
                                                                    {"files", files_group},
                                                                    {"small-files", small_files_group},
+                                                                   {"changes", changes_group},
                                                                    {"jobs", jobs_group},
                                                                    {"network", network_group},
                                                                    {"staged", staged_group},
