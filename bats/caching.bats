@@ -78,6 +78,18 @@ launch_with_input() {
     done
 }
 
+@test "a listing answers for the names that it lacks, until the host adds one" {
+    only_in_vm
+    touch data/file
+    workload 'ls data; for name in $(seq 100); do [ ! -e data/$name ] || echo $name; done; echo ready; read -r go; ls data/1 data/new'
+    launch_with_input
+    touch data/{1,new}
+    echo go >input
+    eventually has_status stopped
+    same "$(cat "$ID.out")" file ready data/1 data/new
+    (($(requests lookup) < 60))
+}
+
 @test "a loop that only polls sees a new file, a write through another link, and a write through a mapping" {
     echo old | tee data/linked data/mapped
     ln data/linked elsewhere

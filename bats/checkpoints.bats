@@ -27,6 +27,14 @@ begin() {
 # clone NAME INPUT [FLAG...]: leaves it running, with its output in NAME.out.
 clone() { runcell restore --detach "${@:3}" "$1" <<<"$2" &>"$1.out" 3>&- || { cat "$1.out" && false; }; }
 
+# serve_on_host SOCKET
+serve_on_host() {
+    add_program netcheck
+    "$FIXTURES/bin/netcheck" serve "unix:$1" &>agent.out 3>&- &
+    SERVERS+=($!)
+    eventually has_printed ready agent
+}
+
 is_refused() {
     run -1 runcell restore "${@:2}" "$ID-refused" </dev/null
     contains "$output" "$1"
@@ -163,11 +171,8 @@ ten_clones_go_on() {
 }
 
 @test "a clone takes the new namespace's addresses, goes on listening, and reaches its bound sockets" {
-    add_program netcheck
+    serve_on_host agent
     netcheck=$FIXTURES/bin/netcheck
-    "$netcheck" serve unix:agent &>agent.out 3>&- &
-    SERVERS+=($!)
-    eventually has_printed ready agent
     move_to() {
         ip netns add "$ID-$1"
         ip link add "to$1" up type veth peer name eth0 netns "$ID-$1"
@@ -192,10 +197,7 @@ ten_clones_go_on() {
 }
 
 @test "a clone has its volume's FIFOs open, and its connections to the host have ended" {
-    add_program netcheck
-    "$FIXTURES/bin/netcheck" serve unix:data/agent &>agent.out 3>&- &
-    SERVERS+=($!)
-    eventually has_printed ready agent
+    serve_on_host data/agent
     mkfifo data/fifo
     workload 'exec 5<>/data/fifo; echo unread >&5; echo ready; { netcheck hold unix:/data/agent 1; echo ended; } &
         read -r _; read -r _ <&5; echo emptied; read -r line <&5; wait; echo "$line"'

@@ -14,7 +14,8 @@ serve_nfs() {
     ip link set lo up
     echo "nfsd 127.0.0.1 $never local" >/proc/net/rpc/auth.unix.ip/channel
     echo "local $PWD/exported $never $((root_squash | with_fsid | no_subtree_check)) 65534 65534 0" >/proc/net/rpc/nfsd.export/channel
-    echo "local 1 \\x00000000 $never $PWD/exported" >/proc/net/rpc/nfsd.fh/channel
+    # shellcheck disable=SC2028 # The escape is for the kernel.
+    echo 'local 1 \x00000000' "$never $PWD/exported" >/proc/net/rpc/nfsd.fh/channel
     echo "-3 +4" >control/versions
     echo 10 >control/nfsv4gracetime
     echo "tcp 2049" >control/portlist

@@ -94,7 +94,7 @@ AllowList stand_in() {
 }
 
 AllowList template_builder() {
-    return event_loop_thread(/*uses_kvm=*/true).allow({SYS_ftruncate, SYS_pwrite64});
+    return event_loop_thread(/*uses_kvm=*/true).allow({SYS_epoll_create1, SYS_ftruncate, SYS_pwrite64});
 }
 
 AllowList pager() {

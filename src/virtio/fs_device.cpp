@@ -1,8 +1,11 @@
 #include "virtio/fs_device.h"
 
 #include <linux/virtio_ids.h>
+#include <sys/epoll.h>
 
 #include <algorithm>
+
+#include "base/error.h"
 
 namespace runcell::virtio {
 
@@ -82,32 +85,44 @@ void FsDevice::stop_threads() {
 }
 
 void FsDevice::serve_queues() {
-    Queue &urgent = *urgent_, &requests = *requests_;
-    const int alarm = server_.changes() != nullptr ? server_.changes()->alarm().get() : -1;
-    // Urgent requests are those that forget nodes: a backlog of them holds memory and deleted files.
+    const Fd epoll(check(::epoll_create1(EPOLL_CLOEXEC), "wait for requests"));
+    const auto watch = [&](const Fd& source, std::uint32_t events) {
+        epoll_event wanted{events, {.fd = source.get()}};
+        check(::epoll_ctl(epoll.get(), EPOLL_CTL_ADD, source.get(), &wanted), "wait for requests");
+    };
+    // As edges, kicks need no call to clear them.
+    for (const Queue* queue : {urgent_, requests_}) watch(queue->kick(), EPOLLIN | EPOLLET);
+    watch(stop_event_, EPOLLIN);
+    if (server_.changes() != nullptr) watch(server_.changes()->alarm(), EPOLLIN);
+
     while (!stopping_) {
-        const auto ready =
-            wait_readable({urgent.kick().get(), requests.kick().get(), stop_event_.get(), alarm});
-        if (ready == 3) {  // A guest that only polls its cache asks nothing, and is sent nothing.
-            before_input();
-            pass_events_on();
-            continue;
-        }
-        Queue& queue = ready == 0 ? urgent : requests;
-        clear_event(queue.kick());
-        while (!stopping_) {
-            std::optional<Chain> chain = queue.pop();
-            if (!chain) break;
-            if (&queue == &requests && fs::FuseServer::is_slow(chain->readable.pieces())) {
-                defer(queue, std::move(*chain));
-            } else if (&queue == &requests && !awaits_events_ &&
-                       fs::FuseServer::awaits_events(chain->readable.pieces())) {
-                awaits_events_ = std::move(chain);
-            } else {
-                serve(queue, *chain);
-            }
+        epoll_event ready{};
+        check(uninterrupted([&] { return ::epoll_wait(epoll.get(), &ready, 1, -1); }), "wait for requests");
+        if (ready.data.fd == urgent_->kick().get()) {
+            drain(*urgent_);
+        } else if (ready.data.fd == requests_->kick().get()) {
+            drain(*requests_);
+        } else {
+            before_input();  // A guest that only polls its cache asks nothing, and is sent nothing.
         }
         pass_events_on();
+    }
+}
+
+void FsDevice::drain(Queue& queue) {
+    using Kind = fs::FuseServer::Kind;
+    while (!stopping_) {
+        std::optional<Chain> chain = queue.pop();
+        if (!chain) return;
+        const Kind kind =
+            &queue == requests_ ? fs::FuseServer::kind_of(chain->readable.pieces()) : Kind::quick;
+        if (kind == Kind::slow) {
+            defer(queue, std::move(*chain));
+        } else if (kind == Kind::awaits_events && !awaits_events_) {
+            awaits_events_ = std::move(chain);
+        } else {
+            serve(queue, *chain);
+        }
     }
 }
 

@@ -42,6 +42,7 @@ private:
     void stop_threads();
 
     void serve_queues();
+    void drain(Queue& queue);
     void serve(Queue& queue, const Chain& chain);
     void pass_events_on();
     void defer(Queue& queue, Chain chain);

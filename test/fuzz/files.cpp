@@ -76,7 +76,7 @@ std::string send(fs::FuseServer& server, fuse_in_header header, const std::strin
     request += body;
     const iovec in[] = {{request.data(), 7}, {request.data() + 7, request.size() - 7}};
     const iovec out[] = {{reply.data(), room / 3}, {reply.data() + room / 3, room - room / 3}};
-    fs::FuseServer::is_slow(in);
+    fs::FuseServer::kind_of(in);
     require(server.serve(in, out) <= room, "a reply fits its room");
     return reply;
 }

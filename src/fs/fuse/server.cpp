@@ -466,26 +466,25 @@ std::size_t FuseServer::serve(Buffers request, Buffers reply) {
     return Exchange(*this, request, reply).run();
 }
 
-bool FuseServer::is_slow(Buffers request) {
+FuseServer::Kind FuseServer::kind_of(Buffers request) {
     ScatterList in(request);
-    if (in.size() < sizeof(fuse_in_header)) return false;
+    if (in.size() < sizeof(fuse_in_header)) return Kind::quick;
     switch (in.read<fuse_in_header>().opcode) {
     case FUSE_FSYNC:
     case FUSE_FSYNCDIR:
     case FUSE_SYNCFS:
     case FUSE_FALLOCATE:
     case FUSE_COPY_FILE_RANGE:
-        return true;
+        return Kind::slow;
     case FUSE_WRITE:
-        return in.size() >= sizeof(fuse_write_in) && from_wire(in.read<fuse_write_in>()).sync_data;
+        return in.size() >= sizeof(fuse_write_in) && from_wire(in.read<fuse_write_in>()).sync_data
+                   ? Kind::slow
+                   : Kind::quick;
+    case abi::events_opcode:
+        return Kind::awaits_events;
     default:
-        return false;
+        return Kind::quick;
     }
-}
-
-bool FuseServer::awaits_events(Buffers request) {
-    ScatterList in(request);
-    return in.size() >= sizeof(fuse_in_header) && in.read<fuse_in_header>().opcode == abi::events_opcode;
 }
 
 bool FuseServer::has_events() {

@@ -29,11 +29,13 @@ public:
     // Whatever the request holds, the worst outcome is an error in the reply.
     std::size_t serve(Buffers request, Buffers reply);
 
-    // Whether the request waits for a disk. Only a hint: the guest can still rewrite it.
-    static bool is_slow(Buffers request);
+    enum class Kind {
+        quick,
+        slow,           // It waits for a disk.
+        awaits_events,  // It is to be served once there are events, or when it can be kept no longer.
+    };
 
-    // Such a request is to be served once there are events, or when it can be kept no longer.
-    static bool awaits_events(Buffers request);
+    static Kind kind_of(Buffers request);  // Only a hint: the guest can still rewrite it.
     bool has_events();
 
     void unmount();  // As if the guest had.
