@@ -44,8 +44,8 @@ bool Staged::start_watching(Node& node, const Fd& file, const struct statx& stat
         node.backing = backing_of(file);
     }
     const bool is_marked = can_be_watched(node.backing) && changes_->mark(node.watch, node.type, file) == 0;
-    const bool is_new = node.references == 1 && node.children == 0 && node.changed == 0;
-    if (node.type == S_IFDIR && before != node.origin && !is_new)
+    const bool was_described = node.changed != 0;
+    if (node.type == S_IFDIR && before != node.origin && was_described)
         note_change(node, ChangeTable::names_and_attributes);
     if (is_marked && node.contents) note_change(node, ChangeTable::contents);
     return is_marked;

@@ -150,7 +150,7 @@ void Staged::release(Handle handle) {
     if (!node.is_open()) {
         if (node.contents && node.watch) changes_->end_guard(*node.watch, *node.contents, Writers::unknown);
         node.contents.reset();
-        if (!is_watching()) node.items = std::vector<Item>();
+        if (!is_watching()) drop_items(node);
     }
     nodes_.drop_if_unused(node);
 }

@@ -6,14 +6,15 @@
 
 namespace runcell::fs {
 
-// The client may be reading the listing that it has cached, with no request. So while the folder has another
-// handle, the names keep their offsets.
+// The client may go on from a listing that it has cached. So names keep their offsets until most are gone,
+// and no other handle is open.
 void Staged::list_items(Node& folder, const std::string& path) {
     constexpr std::size_t most_idle = 1 << 18, most_open = 1 << 21;
     if (listed_items_ > most_idle || kept_items_ > most_open) drop_idle_items();
     if (kept_items_ > most_open) refuse(ENFILE);
     std::map<std::string, std::uint8_t> names = layers_.list(path);
-    if (folder.items.empty() || folder.handles.size() == 1) folder.items = {{".", DT_DIR}, {"..", DT_DIR}};
+    if (folder.items.size() > 2 * names.size() + 100 && folder.handles.size() == 1) drop_items(folder);
+    if (folder.items.empty()) folder.items = {{".", DT_DIR}, {"..", DT_DIR}};
     for (const Item& known : folder.items) names.erase(known.name);
     for (const auto& [name, type] : names) folder.items.push_back({name, type});
     listed_items_ += names.size();
@@ -22,11 +23,17 @@ void Staged::list_items(Node& folder, const std::string& path) {
 void Staged::drop_idle_items() {
     listed_items_ = kept_items_ = 0;
     for (const auto& [id, node] : nodes_.all()) {
-        if (node.is_open()) kept_items_ += node.items.size();
-        if (node.is_open() || node.items.empty()) continue;
-        nodes_.find(id)->items = std::vector<Item>();
-        note_change(node, ChangeTable::names_and_attributes);
+        if (node.is_open()) {
+            kept_items_ += node.items.size();
+        } else if (!node.items.empty()) {
+            drop_items(*nodes_.find(id));
+        }
     }
+}
+
+void Staged::drop_items(Node& folder) {
+    folder.items = std::vector<Item>();
+    note_change(folder, ChangeTable::names_and_attributes);
 }
 
 void Staged::list(Handle handle, std::int64_t offset, const Listing& listing) {

@@ -163,6 +163,7 @@ private:
 
     void list_items(Node& folder, const std::string& path);
     void drop_idle_items();
+    void drop_items(Node& folder);
 
     void follow_copies(NodeId moved);
     void copy_up(Node& node, bool with_contents = true);
