@@ -38,12 +38,26 @@ void raise_limits() {
     // What a container inherits from a typical engine, where its config says nothing.
     const rlimit descriptors{1 << 20, 1 << 20};
     check(::setrlimit(RLIMIT_NOFILE, &descriptors), "raise the descriptor limit");
-    // The kernel scales these by the VM's memory; a container's limit is its cgroup's.
     const rlimit unlimited{RLIM_INFINITY, RLIM_INFINITY};
     check(::setrlimit(RLIMIT_NPROC, &unlimited), "raise the process limit");
-    write_setting("/proc/sys/kernel/threads-max", "4194304");
-    write_setting("/proc/sys/fs/file-max", "4194304");
-    write_setting("/proc/sys/vm/overcommit_memory", "1");
+    // On a host these keep its users from each other, and its administrator may have raised them. Here the
+    // container's cgroup is the limit, so they are as high as any host has them.
+    constexpr std::pair<const char*, const char*> settings[] = {
+        {"fs/aio-max-nr", "2147483647"},
+        {"fs/epoll/max_user_watches", "2147483647"},
+        {"fs/file-max", "9223372036854775807"},
+        {"fs/inotify/max_user_instances", "2147483647"},
+        {"fs/inotify/max_user_watches", "2147483647"},
+        {"fs/nr_open", "2147483584"},
+        {"kernel/keys/maxbytes", "25000000"},
+        {"kernel/keys/maxkeys", "1000000"},
+        {"kernel/pid_max", "4194304"},
+        {"kernel/threads-max", "4194304"},
+        {"net/core/rmem_max", "2147483647"},
+        {"net/core/wmem_max", "2147483647"},
+        {"vm/max_map_count", "2147483647"},
+        {"vm/overcommit_memory", "1"}};
+    for (const auto& [name, value] : settings) write_setting(format("/proc/sys/{}", name), value);
 }
 
 // Nothing is refused if this fails, as under a kernel without our patches.

@@ -46,6 +46,20 @@ load helpers
     contains "$output" "pid namespace"
 }
 
+@test "--privileged gives all power in the guest, and no device of the host's" {
+    only_in_vm
+    device=$(find /dev -maxdepth 1 '(' -type b ! -name 'loop*' -o -name mem -o -name tty0 ')' | head -1)
+    run -0 engine_run --rm --privileged "$IMAGE" sh -c 'mount -t tmpfs tmpfs /tmp && sysctl -qw vm.swappiness=7 &&
+        ls /dev/kmsg && ! ls $0 2>/dev/null && cat /sys/block/*/dev 2>/dev/null | wc -l' "$device"
+    same "$output" /dev/kmsg 0
+    run ! engine_run --rm --device "$device" "$IMAGE" true
+    contains "$output" "$device is a device of the host's"
+    if [[ $ENGINE == docker ]]; then # Podman ignores --device here.
+        run ! engine_run --rm --privileged --device "$device:/dev/disk0" "$IMAGE" true
+        contains "$output" "/dev/disk0 is a device of the host's"
+    fi
+}
+
 # bats test_tags=lab
 @test "a detached container logs, takes execs and signals, pauses, stops and restarts" {
     engine_run --detach --name "$NAME" "$IMAGE" sh -c 'trap "echo hung up" HUP; trap "exit 3" TERM

@@ -12,6 +12,7 @@ inline constexpr std::string_view kernel_arguments =
     "no_timer_check tsc=reliable "
     "rcupdate.rcu_cpu_stall_suppress=1 "  // A paused container is not a stalled one.
     "rcupdate.rcu_expedited=1 "
+    "dummy.numdummies=0 "
     "percpu_alloc=page "  // Spares the guest from clearing 2 MiB for each vCPU.
     "page_reporting.page_reporting_order=6";
 

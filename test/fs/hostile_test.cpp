@@ -289,6 +289,25 @@ TEST_F(HostileGuest, DevicesAndPrivilegedAttributesTakeTheirCapabilities) {
               EPERM);
 }
 
+TEST_F(HostileGuest, TrustedAttributesAreTheGuestsOwnAndNeverTheHosts) {
+    SKIP_UNLESS_ROOT();
+    Guest guest(tree);
+    const std::uint64_t file = guest.create(guest.root, "f").node;
+    ASSERT_EQ(::setxattr(in_tree("f").c_str(), "trusted.hosts", "1", 1, 0), 0);
+    EXPECT_EQ(guest.get_xattr(file, "trusted.hosts").error, ENODATA);
+    EXPECT_EQ(guest.set_xattr(file, "trusted.own", "y"), 0);
+    EXPECT_EQ(guest.get_xattr(file, "trusted.own").body, "y");
+    EXPECT_LT(::getxattr(in_tree("f").c_str(), "trusted.own", nullptr, 0), 0);
+    EXPECT_EQ(guest.send(FUSE_LISTXATTR, file, bytes(fuse_getxattr_in{100})).body, text("trusted.own"));
+
+    const std::string stored = "user.runcell.trusted.own";
+    EXPECT_EQ(::getxattr(in_tree("f").c_str(), stored.c_str(), nullptr, 0), 1);
+    EXPECT_EQ(guest.get_xattr(file, stored).error, ENODATA);
+    EXPECT_EQ(guest.set_xattr(file, stored, "n"), EPERM);
+    EXPECT_EQ(guest.send(FUSE_REMOVEXATTR, file, text(stored)).error, EPERM);
+    EXPECT_EQ(guest.send(FUSE_REMOVEXATTR, file, text("trusted.own")).error, 0);
+}
+
 TEST_F(HostileGuest, ChangingAPrivilegedProgramTakesItsPrivileges) {
     SKIP_UNLESS_ROOT();
     Guest guest(tree, plain_user);

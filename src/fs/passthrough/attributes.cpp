@@ -27,8 +27,20 @@ bool is_chosen(const std::optional<timespec>& time) {
     return time && time->tv_nsec != UTIME_NOW;
 }
 
-bool may_see_xattr(const Authority& authority, std::string_view name) {
-    return !name.starts_with("trusted.") || authority.has(CAP_SYS_ADMIN);
+// To write trusted.* takes CAP_SYS_ADMIN, and the host's overlayfs would believe it. So a guest's are kept
+// under a name that it cannot use itself.
+constexpr std::string_view trusted = "trusted.", stored_prefix = "user.runcell.";
+
+std::optional<std::string> name_on_host(const Authority& authority, const std::string& name) {
+    if (name.starts_with(stored_prefix)) return std::nullopt;
+    if (!name.starts_with(trusted)) return name;
+    return authority.has(CAP_SYS_ADMIN) ? std::optional(std::string(stored_prefix) + name) : std::nullopt;
+}
+
+std::string name_to_change(const Authority& authority, const std::string& name) {
+    std::optional<std::string> stored = name_on_host(authority, name);
+    if (!stored) refuse(EPERM);
+    return std::move(*stored);
 }
 
 bool may_change_xattr(const Authority& authority, const Fd& file, std::string_view name) {
@@ -119,11 +131,13 @@ Attributes Passthrough::change(NodeId id, const Changes& changes) {
 std::optional<std::string> Passthrough::get_xattr(NodeId id, const std::string& name) {
     const Lock lock(mutex_);
     Node& node = nodes_.get(id);
-    if (node.sealed() || !may_see_xattr(node.authority(), name)) return std::nullopt;
+    const std::optional<std::string> stored =
+        node.sealed() ? std::nullopt : name_on_host(node.authority(), name);
+    if (!stored) return std::nullopt;
     const Descriptor file = nodes_.descriptor(node);
     const std::string path = own_name(*file);
     return read_sized([&](char* into, std::size_t room) {
-        const ssize_t size = ::getxattr(path.c_str(), name.c_str(), into, room);
+        const ssize_t size = ::getxattr(path.c_str(), stored->c_str(), into, room);
         // The guest reads ACLs to check permissions, and takes any other error for a refusal.
         if (size < 0 && errno == EOPNOTSUPP && (name == access_acl || name == default_acl)) errno = ENODATA;
         return size;
@@ -138,8 +152,11 @@ std::vector<std::string> Passthrough::list_xattrs(NodeId id) {
     const std::string path = own_name(*file);
     const auto all =
         read_sized([&](char* into, std::size_t room) { return ::listxattr(path.c_str(), into, room); });
-    std::vector<std::string> names = split(all.value_or(""), '\0');
-    std::erase_if(names, [&](const std::string& name) { return !may_see_xattr(node.authority(), name); });
+    std::vector<std::string> names;
+    for (const std::string& stored : split(all.value_or(""), '\0')) {
+        const std::string name = stored.substr(stored.starts_with(stored_prefix) ? stored_prefix.size() : 0);
+        if (name_on_host(node.authority(), name) == stored) names.push_back(name);
+    }
     return names;
 }
 
@@ -148,7 +165,8 @@ void Passthrough::set_xattr(NodeId id, const std::string& name, std::string_view
     const Lock lock(mutex_);
     Node& node = nodes_.get(id);
     const Descriptor file = descriptor_to_change(node);
-    if (!may_change_xattr(node.authority(), *file, name)) refuse(EPERM);
+    const std::string stored = name_to_change(node.authority(), name);
+    if (!may_change_xattr(node.authority(), *file, stored)) refuse(EPERM);
 
     // An ACL sets the mode too. The bit goes first, so that the file is never both setgid and open.
     if (name == access_acl && node.type != S_IFLNK) {
@@ -156,7 +174,7 @@ void Passthrough::set_xattr(NodeId id, const std::string& name, std::string_view
         const bool must_clear = options.clear_set_gid || !node.authority().can_keep_set_gid(status.stx_gid);
         if (must_clear && (status.stx_mode & S_ISGID) != 0) change_mode(*file, status.stx_mode & ~S_ISGID);
     }
-    check(::setxattr(own_name(*file).c_str(), name.c_str(), value.data(), value.size(), options.flags),
+    check(::setxattr(own_name(*file).c_str(), stored.c_str(), value.data(), value.size(), options.flags),
           "set an extended attribute");
     expect_event(node, IN_ATTRIB);
 }
@@ -166,8 +184,9 @@ void Passthrough::remove_xattr(NodeId id, const std::string& name) {
     Node& node = nodes_.get(id);
     const Descriptor file = descriptor_to_change(node);
     const std::string path = own_name(*file);
-    if (may_change_xattr(node.authority(), *file, name)) {
-        check(::removexattr(path.c_str(), name.c_str()), "remove an extended attribute");
+    if (const std::string stored = name_to_change(node.authority(), name);
+        may_change_xattr(node.authority(), *file, stored)) {
+        check(::removexattr(path.c_str(), stored.c_str()), "remove an extended attribute");
         return expect_event(node, IN_ATTRIB);
     }
     // The guest removes a file's capabilities before anyone writes to it. Without CAP_SETFCAP, a

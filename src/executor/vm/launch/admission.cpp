@@ -5,14 +5,15 @@
 #include <sys/stat.h>
 #include <sys/statfs.h>
 #include <sys/statvfs.h>
+#include <sys/sysmacros.h>
 
 #include <algorithm>
 
 #include "base/error.h"
 #include "base/file.h"
-#include "container/devices.h"
 #include "container/guest_spec.h"
 #include "container/namespaces.h"
+#include "executor/vm/plan/guest_devices.h"
 #include "fs/status.h"
 
 namespace runcell::executor::vm {
@@ -21,15 +22,11 @@ namespace {
 using container::is_mounted_in_guest;
 using oci::Mount;
 
-// The guest's kernel has these itself, so a node of the same number means what the config meant.
-bool exists_in_guest(const oci::Device& device) {
-    constexpr std::pair<std::uint32_t, std::uint32_t> also[] = {{1, 11}, {5, 2}, {10, 200}, {10, 229}};
-    const auto same = [&](const oci::Device& known) {
-        return known.major == device.major && known.minor == device.minor;
-    };
-    if (device.type != S_IFCHR) return device.type == S_IFIFO;
-    return std::ranges::any_of(container::standard_devices(), same) ||
-           std::ranges::count(also, std::pair(device.major, device.minor)) > 0;
+// One that is listed under another name was asked for.
+bool is_at_own_path(const oci::Device& device) {
+    struct stat status {};
+    return ::stat(device.path.c_str(), &status) == 0 && (status.st_mode & S_IFMT) == device.type &&
+           status.st_rdev == makedev(device.major, device.minor);
 }
 
 void check_source(const Mount& mount) {
@@ -91,8 +88,9 @@ std::vector<std::string_view> inherited_options(const Mount& mount, const oci::N
 
 void check_suits_vm(const oci::Spec& spec, bool joins_vm) {
     check_namespaces(spec.namespaces, joins_vm);
+    const bool asks_for_all = asks_for_all_devices(spec);
     for (const oci::Device& device : spec.devices) {
-        if (!exists_in_guest(device))
+        if (!exists_in_guest(device, false) && !(asks_for_all && is_at_own_path(device)))
             fail("{}: {} is a device of the host's, which a VM does not have", device.origin, device.path);
     }
     for (const Mount& mount : spec.mounts) check_source(mount);

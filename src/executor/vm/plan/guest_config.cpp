@@ -4,6 +4,7 @@
 #include <sys/mount.h>
 
 #include "container/guest_spec.h"
+#include "executor/vm/plan/guest_devices.h"
 
 namespace runcell::executor::vm {
 namespace {
@@ -49,6 +50,16 @@ Json mounts_for_guest(const Field& listed, const std::vector<oci::Mount>& mounts
     return result;
 }
 
+Json devices_for_guest(const Field& listed, const oci::Spec& spec) {
+    Json result = Json::array();
+    const bool asks_for_all = asks_for_all_devices(spec);
+    auto device = spec.devices.begin();
+    for (const Field& item : listed.items()) {
+        if (exists_in_guest(*device++, asks_for_all)) result.push_back(item.json());
+    }
+    return result;
+}
+
 // Which of them are joined matters to the guest, but not by what path. The host's side maps the users.
 Json namespaces_for_guest(const oci::Namespaces& namespaces) {
     Json result = Json::array();
@@ -82,8 +93,9 @@ Json resources_for_guest(const Json& resources) {
 
 Json config_for_guest(const Json& config, const oci::Spec& spec) {
     const Field all(config);
-    Json linux_section = pick(all["linux"], {"timeOffsets", "devices", "sysctl", "rootfsPropagation",
-                                             "maskedPaths", "readonlyPaths", "personality"});
+    Json linux_section = pick(all["linux"], {"timeOffsets", "sysctl", "rootfsPropagation", "maskedPaths",
+                                             "readonlyPaths", "personality"});
+    linux_section.add("devices", devices_for_guest(all["linux"]["devices"], spec));
     linux_section.add("namespaces", namespaces_for_guest(spec.namespaces));
     linux_section.add("resources", resources_for_guest(all["linux"]["resources"].json()));
 
