@@ -60,6 +60,7 @@ struct Second {
 struct Third : Second {
     bool flag = false;
 
+    // NOLINTNEXTLINE(bugprone-derived-method-shadowing-base-method): it is the later revision of that.
     void persist(Archive& archive) {
         Second::persist(archive);
         archive.since(own_revision + 1, flag);

@@ -161,7 +161,7 @@ void datagrams() {
 
 void edges() {
     const Fd listener = bound(SOCK_STREAM), client = make_unix_socket(SOCK_STREAM | SOCK_NONBLOCK);
-    const Fd epoll(::epoll_create1(0));
+    const Fd epoll(::epoll_create1(EPOLL_CLOEXEC));
     const auto watch = [&](const Fd& file, std::uint32_t events) {
         epoll_event wanted{events | EPOLLET, {.fd = file.get()}};
         require(::epoll_ctl(epoll.get(), EPOLL_CTL_ADD, file.get(), &wanted) == 0);
@@ -186,7 +186,8 @@ void edges() {
 }
 
 void fifo() {
-    require(::mkfifo("fifo", 0600) == 0 && failed_with(::open("fifo", O_WRONLY | O_NONBLOCK), ENXIO));
+    require(::mkfifo("fifo", 0600) == 0 &&
+            failed_with(::open("fifo", O_WRONLY | O_NONBLOCK | O_CLOEXEC), ENXIO));
     const Fd reader = open_file(in_twin("fifo"), O_RDONLY | O_NONBLOCK),
              rival = open_file("fifo", O_RDONLY | O_NONBLOCK);
     char bytes[4];
@@ -227,13 +228,14 @@ void interruptions() {
         }
     };
     require(::sigaction(SIGALRM, &without_restart, nullptr) == 0);
-    const std::function<long()> waits[] = {[] { return ::open("fifo", O_RDONLY); },
-                                           [] { return ::open("fifo", O_WRONLY); },
-                                           [&] { return ::accept(pair.listener.get(), nullptr, nullptr); },
-                                           [&] {
-                                               char byte = 0;
-                                               return ::read(pair.client.get(), &byte, 1);
-                                           }};
+    const std::function<long()> waits[] = {
+        [] { return ::open("fifo", O_RDONLY | O_CLOEXEC); },
+        [] { return ::open("fifo", O_WRONLY | O_CLOEXEC); },
+        [&] { return ::accept4(pair.listener.get(), nullptr, nullptr, SOCK_CLOEXEC); },
+        [&] {
+            char byte = 0;
+            return ::read(pair.client.get(), &byte, 1);
+        }};
     ::ualarm(100'000, 100'000);
     for (const auto& wait : waits) require(failed_with(wait(), EINTR));
 }

@@ -14,5 +14,5 @@ int main(int /*count*/, char** arguments) {
         std::perror("landlock");
         return 1;
     }
-    std::puts(::creat(arguments[1], 0644) < 0 ? "confined" : "free");
+    std::puts(::open(arguments[1], O_WRONLY | O_CREAT | O_CLOEXEC, 0644) < 0 ? "confined" : "free");
 }

@@ -70,7 +70,9 @@ struct KvmMachine : testing::Test {
 
     SavedMachine saved() const { return snapshot::load_template(file, config.memory_bytes); }
 
-    const Machine::Sink into_file = [this](auto... parts) { snapshot::write_template(file, parts...); };
+    const Machine::Sink into_file = [this](const auto&... parts) {
+        snapshot::write_template(file, parts...);
+    };
     test::Scratch scratch;
     Fd file = open_file(scratch / "saved", O_RDWR | O_CREAT, 0600);
     EventLoop loop;
