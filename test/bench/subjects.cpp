@@ -275,7 +275,7 @@ std::vector<Subject> changes_group() {
                                                      {"options", Json::array({"bind"})}}));
         });
     std::vector<Subject> subjects;
-    for (const Runtime& runtime : {runcell_with({"--accel", "kvm"}), peer("runc")}) {
+    for (const Runtime& runtime : {runcell_with({"--accel", "kvm"}), peer("crun")}) {
         Subject& subject = subjects.emplace_back(running(runtime, runtime.name + " changes", bundle));
         Command& command = subject.steps[0].commands[0];
         command.insert(command.begin(), {"./change-delay", "make", "changing"});

@@ -35,7 +35,7 @@ constexpr struct Comparison {
     {"small-files", "runcell bind", "runc bind"},
     {"small-files", "runcell stage", "runcell bind", "1.5"},
     {"small-files", "baseline bind", "runc bind"},
-    {"changes", "runcell changes", "runc changes"},
+    {"changes", "runcell changes", "crun changes"},
     {"jobs", "runcell jobs", "runc jobs"},
     {"jobs", "baseline jobs", "runc jobs"},
     {"staged", "staged files", "unstaged files", "1.5"},

@@ -23,6 +23,7 @@ void notice(const std::string& folder) {
     write_all(STDOUT_FILENO, ".");
     wait_readable({inotify.get()});
     write_all(STDOUT_FILENO, ".");
+    std::this_thread::sleep_for(20ms);  // On one CPU, the loop would keep the host from hearing that.
     while (!exists(folder + "/polling")) {
     }
     write_all(STDOUT_FILENO, ".");
