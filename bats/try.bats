@@ -107,7 +107,7 @@ END
     mkfifo ../keys
     exec 4<>../keys
     set -m
-    "${KEEPING[@]}" try --mount ../control:/control -- sh job outer <../keys &>../out 3>&- 4>&- &
+    env --default-signal=HUP "${KEEPING[@]}" try --mount ../control:/control -- sh job outer <../keys &>../out 3>&- 4>&- &
     set +m
     eventually grep -q ready ../out
     for signal in INT QUIT HUP; do
