@@ -2,6 +2,8 @@
 
 #include <unistd.h>
 
+#include <cstring>
+
 #include "snapshot/image_writer.h"
 #include "snapshot/mapped_memory.h"
 
@@ -14,7 +16,8 @@ void write_template(const Fd& file, std::span<const std::byte> memory, const Ext
     ImageWriter writer(duplicate(file.get()));
     writer.index = {.memory_mib = memory.size() / mebibyte, .machine = std::move(state)};
     const auto fill = [&](std::uint64_t offset, std::span<std::byte> room) {
-        std::ranges::copy(memory.subspan(offset, room.size()), room.begin());
+        // std::ranges::copy would go a byte at a time.
+        std::memcpy(room.data(), memory.subspan(offset, room.size()).data(), room.size());
     };
     writer.add_memory(data, fill, extent_limit);
     writer.finish();
