@@ -70,11 +70,11 @@ void Staged::require_room_for_handle() const {
 }
 
 Opened Staged::add_handle(Node& node, int flags) {
+    const Opened::Cache cache = cache_policy(node, flags);  // First, so that a failure leaves no handle.
     const Handle handle{++nodes_.last_id};
     node.handles[handle] = F_UNLCK;
     const bool writable = (flags & O_ACCMODE) != O_RDONLY;
     handles_[handle] = {&node, writable};
-    const Opened::Cache cache = cache_policy(node, flags);
     const bool is_coherent = is_watching() && (node.type == S_IFDIR || node.is_upper || node.is_watched());
     return {handle, cache, false,
             !writable && is_coherent && cache != Opened::Cache::bypass &&
@@ -126,7 +126,6 @@ Opened Staged::open_folder(NodeId id) {
     Node& node = nodes_.get(id);
     if (node.type != S_IFDIR) refuse(ENOTDIR);
     require_room_for_handle();
-    watch_folder(node);  // If that fails, it does so while there is no handle.
     return add_handle(node, O_RDONLY);
 }
 

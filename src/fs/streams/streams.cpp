@@ -5,8 +5,6 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include <cstring>
-
 #include "base/error.h"
 
 namespace runcell::fs {
@@ -40,23 +38,19 @@ std::uint64_t send(const Stream& stream, Buffers data) {
 
 StreamAnswer receive(const Stream& stream, Buffers data, int flags) {
     const int file = stream.file->get();
-    StreamAnswer answer{0, stream.peer.uid, stream.peer.gid};
-    if (stream.kind == Kind::fifo) {
-        answer.value = check(::readv(file, data.data(), static_cast<int>(data.size())), "read");
-        return answer;
-    }
+    if (stream.kind == Kind::fifo)
+        return {static_cast<std::uint64_t>(
+            check(::readv(file, data.data(), static_cast<int>(data.size())), "read"))};
     Credentials credentials{.sender = {0, stream.peer.uid, stream.peer.gid}};
     msghdr message = message_of(data);
     if (stream.kind == Kind::bound_for_datagrams) {
         message.msg_control = &credentials;
         message.msg_controllen = sizeof credentials;
     }
-    answer.value =
+    const std::uint64_t size =
         check(::recvmsg(file, &message, stream.kind == Kind::bytes ? flags : flags | MSG_TRUNC), "receive");
-    answer.uid = credentials.sender.uid;
-    answer.gid = credentials.sender.gid;
-    answer.flags = message.msg_flags & (MSG_TRUNC | MSG_CTRUNC);
-    return answer;
+    return {size, credentials.sender.uid, credentials.sender.gid,
+            static_cast<std::uint32_t>(message.msg_flags & (MSG_TRUNC | MSG_CTRUNC))};
 }
 
 std::uint64_t events_of(const Fd& file) {
