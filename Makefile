@@ -210,7 +210,7 @@ check-debian-13:
 
 bench:
 	@contrib/install-packages build run test bench
-	@$(MAKE) all build/test/bench build/test/peer-init build/test/netspeed build/test/filespeed build/test/change-delay
+	@$(MAKE) all $(addprefix build/test/,bench peer-init netspeed filespeed change-delay touch-memory)
 	@test/bench/run
 
 STYLED = $(shell find src oci guest test -name '*.cpp' -o -name '*.h' 2>/dev/null)

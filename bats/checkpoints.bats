@@ -134,6 +134,19 @@ ten_clones_go_on() {
     run -9 runcell wait "$ID-2"
 }
 
+@test "a machine that has grown is cloned whole, and its clone grows on" {
+    add_program touch-memory
+    workload 'dd if=/dev/urandom of=/dev/shm/kept bs=1M count=40 2>/dev/null; md5sum /dev/shm/kept >/dev/sum; taskset 2 true
+        echo ready; read -r _; md5sum -c /dev/sum; taskset 2 true && taskset 4 touch-memory 300 >/dev/null; nproc' \
+        '.annotations = {"runcell.cpus": "3"}'
+    begin
+    runcell checkpoint "$ID"
+    for memory in file uffd; do
+        run -0 runcell restore --memory "$memory" "$ID" <<<go
+        same "$output" "/dev/shm/kept: OK" 3
+    done
+}
+
 @test "each clone has the stage as it was, for itself" {
     echo old >data/edited
     echo gone >data/deleted

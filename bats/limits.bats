@@ -27,7 +27,7 @@ load cgroups
     [[ -n ${SYSTEMD:-} ]] || cat "$cgroup"/memory.{events,oom_control} 2>/dev/null | grep -qx 'oom_kill 1'
 }
 
-@test "a workload may reserve more than its limit, and its VM's size" {
+@test "a workload may reserve more than its limit" {
     workload 'exec dd if=/dev/null of=/dev/null bs=1G' "$(limit_memory 32)"
     runcell run "$ID"
 }
@@ -42,24 +42,9 @@ load cgroups
     rm data/large
 }
 
-@test "a VM's size follows the spec, or an annotation within bounds" {
-    only_in_vm
-    workload 'nproc; awk "/MemTotal/ { print int(\$2 / 1024 / 64 + 1) * 64 }" /proc/meminfo; cat /sys/fs/cgroup/cpu.max' \
-        "$(limit_memory 100) | .linux.resources.cpu = {quota: 150000, period: 100000}"
-    run -0 runcell run "$ID"
-    same "$output" 2 256 "150000 100000"
-    edit_config 'del(.linux.resources.cpu, .linux.resources.memory) | .annotations["runcell.memory-mib"] = "128"'
-    run -0 runcell run "$ID"
-    same "$output" 1 128 "max 100000"
-    echo '{"maxCpus": 2}' >settings.json
-    edit_config '.annotations["runcell.cpus"] = "3"'
-    run -1 runcell --config settings.json run "$ID"
-    contains "$output" "annotations.runcell.cpus: expected a number from 1 to 2"
-}
-
 @test "memory that the workload frees goes back to the host" {
     only_in_vm
-    workload 'sleep 600' '.annotations["runcell.memory-mib"] = "512"'
+    workload 'sleep 600'
     launch "$ID"
     used_mib() { echo $(($(cat "$(host_cgroup memory)"/memory.{current,usage_in_bytes} 2>/dev/null) >> 20)); }
     has_shrunk() { (($(used_mib) < before + 60)); }
@@ -87,10 +72,6 @@ load cgroups
     [[ $(cat "$(host_cgroup cpu)"/cpu.{max,cfs_quota_us} 2>/dev/null) == 50000* ]]
     run -1 runcell update --memory lots "$ID"
     contains "$output" "invalid value for --memory"
-    if [[ $WAY != host ]]; then
-        run -1 runcell update --memory 4g --memory-swap 4g "$ID"
-        contains "$output" "runcell.memory-mib"
-    fi
 }
 
 @test "pause stops the workload, a signal waits for resume, and the clock stays right" {

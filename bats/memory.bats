@@ -26,7 +26,8 @@ load cgroups
     same "$(limits)" "$before"
 
     runcell update --memory 32m --memory-swap 32m "$ID"
-    same "$(limits)" "$((32 << 20)) 20 $((${before##* } - 430 + 32))"
+    same "$(stats memory.usage.limit) $(stats pids.limit)" "$((32 << 20)) 20"
+    (($(host_limit_mib) <= ${before##* } - 430 + 32))
     runcell exec "$ID" dd if=/large of=/dev/null bs=1M count=48
     has_status running
 }
@@ -85,7 +86,9 @@ load cgroups
 
 @test "an annotation takes no more of the host than the limit and a fixed overhead" {
     only_in_vm
-    workload true "$(limit_memory 64)"' | .annotations["runcell.memory-mib"] = "32768"'
-    run -1 runcell run "$ID"
-    contains "$output" "annotations.runcell.memory-mib: with a memory limit of 64 MiB it can be at most 4096"
+    workload 'exec sleep 600' "$(limit_memory 64)"' | .annotations["runcell.memory-mib"] = "32768"'
+    launch "$ID"
+    overhead=$((100 + $(nproc) - 1))
+    [[ $WAY != software ]] || overhead=$((overhead + 224))
+    same "$(host_limit_mib)" $((64 + overhead))
 }

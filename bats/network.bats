@@ -340,6 +340,32 @@ our_processes() { pgrep --list-name --full -- "--root $STATE" | cut -d' ' -f2 | 
     same "$(inside "$NETCHECK" call tcp:127.0.0.1:8080)" "from 127.0.0.1"
 }
 
+@test "on the host's network, its loopback is reached where the container has no server" {
+    NAMESPACE=/proc/$$/ns/net
+    inside ip link set lo up
+    serve inside tcp:127.0.0.1:81 tcp:::1:82 udp:127.0.0.5:83 udp:::1:84
+    use_namespace
+    workload 'for place in tcp:127.0.0.1:81 tcp:::1:82; do netcheck call $place 500000; done
+        for place in udp:127.0.0.5:83 udp:::1:84 tcp:127.0.0.1:90 tcp:::1:90 udp:127.0.0.1:90 udp:::1:90; do
+            netcheck call $place 2>&1 | sed "s/.*: //"
+        done'
+    run -0 runcell run "$ID"
+    local refused="connection refused"
+    same "${output,,}" "from 127.0.0.1" "from [::1]" "from 127.0.0.1" "from [::1]" "$refused" "$refused" "$refused" "$refused"
+}
+
+@test "more than a thousand connections can be relayed at once" {
+    only_in_vm
+    workload 'exec netcheck serve tcp:127.0.0.1:8080' 'del(.process.rlimits)'
+    create_with_namespace
+    runcell start "$ID"
+    eventually listens 8080
+    inside "$NETCHECK" hold tcp:127.0.0.1:8080 1100 >holder.out 3>&- &
+    PATIENCE=300 eventually has_printed held holder
+    same "$(<holder.out)" "held 1100"
+    same "$(inside "$NETCHECK" call tcp:127.0.0.1:8080 200000)" "from 127.0.0.1"
+}
+
 @test "the host's network, by omission or by path, is used and never changed" {
     NAMESPACE=/proc/$$/ns/net
     plug_in

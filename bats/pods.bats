@@ -139,13 +139,13 @@ first() { runcell exec "$FIRST" "$@"; }
     first true
 }
 
-@test "a pod's VM is sized from its annotations, and ends with its first container" {
+@test "a pod's VM grows as members join, and ends with its first container" {
     only_in_vm
-    launch_first '.annotations = {"io.kubernetes.cri.sandbox-memory": "268435456",
-        "io.kubernetes.cri.sandbox-cpu-quota": "150000", "io.kubernetes.cri.sandbox-cpu-period": "100000"}'
-    same "$(state_of 'executor | [.memoryMiB, .cpus] | join(" ")' "$FIRST")" "512 2"
-    workload 'exec sleep 600'
+    launch_first '.annotations["runcell.memory-mib"] = "128"'
+    workload 'dd if=/dev/zero of=/dev/null bs=200M count=1 && echo used && exec sleep 600' \
+        '.linux.resources.memory.limit = 268435456'
     launch "$ID"
+    eventually has_printed used
     runcell kill "$FIRST" KILL
     run -255 runcell wait "$ID"
     contains "$output" "its VM ended with container $FIRST"

@@ -9,6 +9,7 @@ int main() {
     try {
         guest::prepare_system();
         guest::Server server;
+        guest::undo_sizing_at_boot();
         server.run();
     } catch (const std::exception& error) {
         guest::report_to_console(error.what());

@@ -66,7 +66,10 @@ void Server::handle(const protocol::CreateContainer& request, Channel& host) {
         memory_.enforce();
     } else {
         first_ = created;
+        size_.accept(request.machine);
+        network_.share_host_loopback(request.shares_host_loopback);
     }
+    resize(created.get());
     const auto spawn = [&](const std::vector<int>& descriptors) { return created->spawn_first(descriptors); };
     const protocol::ProcessId first =
         add_task(created, request.streams, created->spec().process.terminal, spawn, host);
@@ -114,6 +117,8 @@ void Server::handle(const protocol::UpdateResources& request, Channel& host) {
     const std::shared_ptr<Container> updated = find_container(request.container);
     const std::uint64_t before = memory_.first_limit();
     updated->update(resources);
+    if (request.most_cpus != 0) size_.limit_cpus(request.most_cpus);
+    resize();
     if (memory_.first_limit() != before) memory_.enforce();
     if (memory_.first_limit() < before) gather_free_memory();
     host.send(Done{});
@@ -132,7 +137,9 @@ void Server::handle(const protocol::FreezeContainer& request, Channel& host) {
 }
 
 void Server::handle(const protocol::ReadStats& request, Channel& host) {
-    host.send(find_container(request.container)->stats().dump());
+    Json stats = find_container(request.container)->stats();
+    if (const auto added = size_.added_memory()) stats["addedMemory"] = *added;
+    host.send(stats.dump());
 }
 
 void Server::handle(const protocol::ListProcesses& request, Channel& host) {
@@ -171,6 +178,9 @@ void Server::resume(Channel host) noexcept {
         phases::begin("guest");
         const auto request = host.receive<protocol::ResumeContainer>();
         first_->resume(request);
+        size_.accept(request.machine);
+        network_.share_host_loopback(request.shares_host_loopback);
+        resize();
         memory_.forget_host_files();
         if (std::exchange(paused_, false)) all_containers_.thaw();
         phases::end("reseal");
@@ -197,6 +207,16 @@ protocol::ProcessId Server::add_task(const std::shared_ptr<Container>& owner,
     phases::end("process");
     reply.send(protocol::Spawned{id, phases::recorded()});
     return id;
+}
+
+void Server::resize(const Container* joining) {
+    std::vector<const Container*> all = living_containers();
+    if (joining != nullptr) all.push_back(joining);
+    std::vector<const container::Cgroup*> members;
+    for (const Container* one : all) {
+        if (one != first_.get()) members.push_back(&one->cgroup());
+    }
+    size_.follow(first_->cgroup(), members);
 }
 
 // A new process would be born frozen, and init would wait for it for ever.

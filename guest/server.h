@@ -7,6 +7,7 @@
 #include "base/channel.h"
 #include "base/event_loop.h"
 #include "guest/container.h"
+#include "guest/machine_size.h"
 #include "guest/memory_budget.h"
 #include "guest/network/network.h"
 #include "guest/task.h"
@@ -42,6 +43,7 @@ private:
     protocol::ProcessId add_task(const std::shared_ptr<Container>& owner,
                                  const std::vector<protocol::Stream>& streams, bool terminal,
                                  const Task::Spawn& spawn, Channel& host);
+    void resize(const Container* joining = nullptr);
     void refuse_if_paused() const;
     void save_members_mappings() const noexcept;
     void remove_task(protocol::ProcessId id);
@@ -60,6 +62,7 @@ private:
     const container::Cgroup all_containers_ = container::Cgroup::locate({.path = "/containers"});
     bool paused_ = false;
     std::uint64_t last_caller_ = 0, answering_ = 0, last_to_pause_or_resume_ = 0;
+    MachineSize size_;
     MemoryBudget memory_{loop_, all_containers_, spare_cgroup_->cgroup};
     std::shared_ptr<Container> first_;  // The machine ends with it, so it is never taken apart.
     std::map<std::string, std::weak_ptr<Container>> containers_;  // Each lasts as long as it has a task.

@@ -40,6 +40,7 @@ void raise_limits() {
     check(::setrlimit(RLIMIT_NOFILE, &descriptors), "raise the descriptor limit");
     const rlimit unlimited{RLIM_INFINITY, RLIM_INFINITY};
     check(::setrlimit(RLIMIT_NPROC, &unlimited), "raise the process limit");
+    check(::setrlimit(RLIMIT_SIGPENDING, &unlimited), "raise the limit on pending signals");
     // On a host these keep its users from each other, and its administrator may have raised them. Here the
     // container's cgroup is the limit, so they are as high as any host has them.
     constexpr std::pair<const char*, const char*> settings[] = {
@@ -92,6 +93,21 @@ void prepare_system() {
     container::bring_up_loopback();
     raise_limits();
     std::signal(SIGPIPE, SIG_IGN);
+}
+
+void undo_sizing_at_boot() {
+    constexpr const char* no_pressure = "268435456 268435456 268435456";  // In pages.
+    constexpr std::pair<const char*, const char*> settings[] = {
+        {"fs/fanotify/max_user_marks", "1048576"},   {"net/ipv4/tcp_max_orphans", "262144"},
+        {"net/ipv4/tcp_max_syn_backlog", "4096"},    {"net/ipv4/tcp_max_tw_buckets", "262144"},
+        {"net/ipv4/tcp_mem", no_pressure},           {"net/ipv4/tcp_rmem", "4096 131072 6291456"},
+        {"net/ipv4/tcp_wmem", "4096 16384 4194304"}, {"net/ipv4/udp_mem", no_pressure},
+        {"vm/watermark_boost_factor", "0"}};  // Reclaim for the sake of compaction would grow the machine.
+    for (const auto& [name, value] : settings) {
+        if (const std::string path = format("/proc/sys/{}", name); exists(path)) write_setting(path, value);
+    }
+    for (const char* kind : {"cgroup", "ipc", "mnt", "net", "pid", "time", "user", "uts"})
+        write_setting(format("/proc/sys/user/max_{}_namespaces", kind), "2147483647");
 }
 
 void refresh(const protocol::Seed& seed, std::int64_t wall_time_ns) {

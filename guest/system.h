@@ -10,6 +10,10 @@ namespace runcell::guest {
 // Everything that can be done before the host has said a word.
 void prepare_system();
 
+// Linux sizes some limits for the little memory that it boots with. This gives them what a large host has, in
+// the present network namespace.
+void undo_sizing_at_boot();
+
 // A machine may have been resumed from a copy that others share, so this comes before any workload.
 void refresh(const protocol::Seed& seed, std::int64_t wall_time_ns);
 

@@ -78,7 +78,7 @@ within() { kubectl exec "$NAME" --container "$1" -- sh -c "$2"; }
     eventually prints "137 OOMKilled" status_of greedy '.state.terminated | "\(.exitCode) \(.reason)"'
     same "$(pod .spec.overhead.cpu)" 100m
     within idle 'dd if=/dev/zero of=/dev/null bs=150M count=1'
-    [[ $WAY == host ]] || same "$(within idle 'nproc; awk "/MemTotal/ { print int(\$2 / 262144) + 1 }" /proc/meminfo')" 2 2
+    same "$(within idle 'nproc; grep MemTotal /proc/meminfo')" "$(nproc)" "$(grep MemTotal /proc/meminfo)"
 }
 
 # bats test_tags=containerd2

@@ -1,5 +1,6 @@
 #include "guest/network/network.h"
 
+#include "base/file.h"
 #include "base/overloaded.h"
 #include "guest/system.h"
 #include "guest/vsock.h"
@@ -35,6 +36,11 @@ void Network::start_afresh() {
     configured_ = true;
     awaits_mirror_ = listeners_changed_ = false;
     if (may_have_listeners) report_listeners();
+}
+
+void Network::share_host_loopback(bool shared) {
+    if (std::exchange(shares_host_loopback_, shared) != shared)
+        write_setting("/sys/module/host_loopback/parameters/enabled", shared ? "1" : "0");
 }
 
 void Network::obey(std::string_view order) {
@@ -104,8 +110,11 @@ void Network::report_listeners() try {
 
 void Network::connect_inbound(const net::Endpoint& target, Fd connection) {
     if (resolvers_.contains(target)) return;  // It would go straight back out.
+    // So would one for a port that has just closed. See firmware/patches/host-loopback.patch.
+    constexpr std::uint32_t stays_inside = 0x80000000;
     try {
-        router_.join(net::open_client(SOCK_STREAM, target), std::move(connection));
+        router_.join(net::open_client(SOCK_STREAM, target, shares_host_loopback_ ? stays_inside : 0),
+                     std::move(connection));
     } catch (const SystemError&) {
         report_listeners();  // The host seems not to know that this one has closed.
     }

@@ -18,6 +18,9 @@ public:
 
     void start_afresh();  // In a clone, which has a new host. Only the workload's sockets stay.
 
+    // Whether what no socket on the loopback wants goes on to the host's.
+    void share_host_loopback(bool shared);
+
 private:
     struct HostPort {
         Fd listener;
@@ -37,6 +40,7 @@ private:
     ListenerWatch listener_watch_;
     std::map<net::Endpoint, Resolver> resolvers_;
     std::map<net::Endpoint, HostPort> host_ports_;
+    bool shares_host_loopback_ = false;
     bool configured_ = false;
     bool listeners_changed_ = false;
     bool awaits_mirror_ = false;

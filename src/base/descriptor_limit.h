@@ -9,8 +9,8 @@
 namespace runcell {
 
 // Raises a file server's limit as far as it may, since it holds the files of many processes. Returns the part
-// that is for files.
-inline std::size_t claim_descriptors() {
+// that is for files, after `kept` more for other uses.
+inline std::size_t claim_descriptors(rlim_t kept = 0) {
     constexpr rlim_t most = 1 << 20;  // What Linux allows by default.
     rlimit limit{};
     check(::getrlimit(RLIMIT_NOFILE, &limit), "read the descriptor limit");
@@ -18,7 +18,7 @@ inline std::size_t claim_descriptors() {
     limit.rlim_cur = limit.rlim_max;
     check(::setrlimit(RLIMIT_NOFILE, &limit), "raise the descriptor limit");
     return limit.rlim_max -
-           std::clamp<rlim_t>(limit.rlim_max / 64, std::min<rlim_t>(limit.rlim_max / 2, 72), 2048);
+           std::min(std::clamp<rlim_t>(limit.rlim_max / 64, 72, 2048) + kept, limit.rlim_max / 2);
 }
 
 }  // namespace runcell

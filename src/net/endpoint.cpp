@@ -90,8 +90,10 @@ Fd open_server(int type, const Endpoint& endpoint) {
     return socket;
 }
 
-Fd open_client(int type, const Endpoint& endpoint) {
+Fd open_client(int type, const Endpoint& endpoint, std::uint32_t mark) {
     Fd socket = open_socket(type, endpoint);
+    if (mark != 0)
+        check(::setsockopt(socket.get(), SOL_SOCKET, SO_MARK, &mark, sizeof mark), "mark a socket");
     SocketAddress address(endpoint);
     const int code = ::connect(socket.get(), address.get(), address.size) < 0 ? errno : 0;
     if (code != 0 && code != EINPROGRESS) throw SystemError(code, "connect to", to_string(endpoint));

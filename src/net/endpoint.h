@@ -30,7 +30,7 @@ bool is_loopback(const Endpoint& endpoint);
 
 // `type` is SOCK_STREAM or SOCK_DGRAM. A stream listens, or has begun to connect.
 Fd open_server(int type, const Endpoint& endpoint);
-Fd open_client(int type, const Endpoint& endpoint);
+Fd open_client(int type, const Endpoint& endpoint, std::uint32_t mark = 0);
 
 Endpoint local_endpoint(const Fd& socket);
 

@@ -63,6 +63,15 @@ struct SharedMemory {
     std::uint64_t bytes = 0;
 };
 
+// The size that a guest which can grow shows to programs. Its containers' limits may raise the usual size, up
+// to the most.
+struct MachineOffer {
+    std::uint64_t usual_memory = 0, most_memory = 0;  // In bytes.
+    std::uint32_t usual_cpus = 0, most_cpus = 0;
+
+    bool operator==(const MachineOffer&) const = default;
+};
+
 // These two are answered with Spawned. The connection then carries Commands and Events, and
 // the process is killed if it closes.
 struct CreateContainer {
@@ -81,10 +90,14 @@ struct CreateContainer {
     std::optional<SharedMemory> shared_memory;
     BoundSockets sockets;
     std::vector<Stream> streams;
+    // These two come from the VM's first container.
+    MachineOffer machine;
+    bool shares_host_loopback = false;
 
     void persist(Archive& archive) {
         archive(id, seed, wall_time_ns, config, hostname, domainname, seccomp_program, seccomp_flags,
                 new_keyring, outlasts_sandbox, namespaces, folders, shared_memory, sockets, streams);
+        archive.since(2, machine, shares_host_loopback);
     }
 };
 
@@ -124,9 +137,13 @@ struct SignalContainer {
 
 struct UpdateResources {  // Answered with Done.
     std::string container;
-    std::string resources;  // JSON, as in a config.
+    std::string resources;        // JSON, as in a config.
+    std::uint32_t most_cpus = 0;  // Of the MachineOffer, if it changes.
 
-    void persist(Archive& archive) { archive(container, resources); }
+    void persist(Archive& archive) {
+        archive(container, resources);
+        archive.since(2, most_cpus);
+    }
 };
 
 // Answered with Done. The connection closes once the shared mappings of what was frozen have been written
@@ -138,7 +155,8 @@ struct FreezeContainer {
     void persist(Archive& archive) { archive(container, frozen); }
 };
 
-struct ReadStats {  // Answered with JSON text.
+// Answered with JSON text. A guest that can grow adds "addedMemory": how many bytes it has taken.
+struct ReadStats {
     std::string container;
 
     void persist(Archive& archive) { archive(container); }
@@ -187,9 +205,12 @@ struct ResumeContainer {
     std::string hostname, domainname;
     NamespaceIds namespaces;
     BoundSockets sockets;
+    MachineOffer machine;
+    bool shares_host_loopback = false;
 
     void persist(Archive& archive) {
         archive(id, seed, wall_time_ns, resources, hostname, domainname, namespaces, sockets);
+        archive.since(2, machine, shares_host_loopback);
     }
 };
 

@@ -107,8 +107,12 @@ struct SaveMachine {};
 struct MachineState {
     std::string machine, files;
     Extents data;
+    std::uint64_t memory_size = 0;  // What a guest that can grow has taken.
 
-    void persist(Archive& archive) { archive(machine, files, data); }
+    void persist(Archive& archive) {
+        archive(machine, files, data);
+        archive.since(2, memory_size);
+    }
 };
 
 // Once a checkpoint's exports and stages are there. Answered with Done and a descriptor for each file that

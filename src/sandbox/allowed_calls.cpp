@@ -69,6 +69,10 @@ AllowList helper_process() {
 AllowList monitor(bool uses_kvm) {
     AllowList list = event_loop_thread(uses_kvm);
     allow_serving_files(list);
+    // For a guest that grows.
+    if (uses_kvm)
+        allow_ioctls(list, {KVM_CREATE_VCPU, KVM_SET_CPUID2, KVM_SET_LAPIC, KVM_SET_MSRS,
+                            KVM_SET_USER_MEMORY_REGION, KVM_SET_XCRS});
     return list.allow({SYS_timerfd_settime});
 }
 

@@ -76,9 +76,9 @@ void apply_setting(Settings& settings, std::string_view key, const Field& value)
         {"kernel", [&] { vm.kernel = absolute(value), vm.other_firmware = true; }},
         {"initrd", [&] { vm.initrd = absolute(value), vm.other_firmware = true; }},
         {"memoryMiB", [&] { vm.memory_mib = value.in_range<unsigned>(128, most_mib); }},
-        {"cpus", [&] { vm.cpus = value.in_range<unsigned>(1, 64); }},
+        {"cpus", [&] { vm.cpus = value.in_range<unsigned>(1, vmm::most_cpus); }},
         {"maxMemoryMiB", [&] { vm.max_memory_mib = value.in_range<unsigned>(128, most_mib); }},
-        {"maxCpus", [&] { vm.max_cpus = value.in_range<unsigned>(1, 64); }},
+        {"maxCpus", [&] { vm.max_cpus = value.in_range<unsigned>(1, vmm::most_cpus); }},
         {"guestTimeoutSeconds",
          [&] { vm.guest_timeout = std::chrono::seconds(value.in_range<unsigned>(1, 86400)); }},
     };

@@ -22,7 +22,7 @@ inline constexpr const char* working_set_name = "runcell.working-set";
 
 struct ImageHeader {
     static constexpr std::array<char, 8> own_magic = {'r', 'u', 'n', 'c', 'e', 'l', 'l', 'C'};
-    static constexpr std::uint64_t own_version = 2;  // Format 1 is the same, with less in `files`.
+    static constexpr std::uint64_t own_version = 3;  // The earlier ones are the same, with less.
 
     std::array<char, 8> magic = own_magic;
     std::uint64_t version = own_version;
@@ -68,8 +68,8 @@ struct ImageIndex {
 
     std::uint64_t stored_pages() const { return (checksums_place - memory_place) / vmm::kvm::page_size; }
 
-    std::uint64_t memory_mib = 0;
-    std::uint32_t cpus = 0;
+    std::uint64_t memory_mib = 0;  // What the guest has taken.
+    std::uint32_t cpus = 0;        // The most that it can.
     std::string processor;
     std::string firmware;             // Empty for runcell's own.
     std::vector<std::string> mounts;  // As describe_mounts has them.
@@ -84,9 +84,12 @@ struct ImageIndex {
     Extents extents;
     std::uint64_t memory_place = 0, checksums_place = 0;
 
+    bool grows = false;
+
     void persist(Archive& archive) {
         archive(memory_mib, cpus, processor, firmware, mounts, terminal, merged_output, machine, files,
                 nameless_files, stages, staged_since_ns, extents, memory_place, checksums_place);
+        archive.since(2, grows);
     }
 };
 

@@ -153,7 +153,7 @@ void die_at_end_of(const Fd& pipe) {
 }  // namespace
 
 Pager::Pager(const Image& image, const vmm::kvm::Mapping& memory, std::size_t unit, const Fd& fault)
-    : faults_(watch_for_faults(memory.bytes())),
+    : faults_(watch_for_faults(memory.bytes().first(image.index().memory_mib * mebibyte))),
       counts_(new (map(sizeof(Counts), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1)) Counts{},
               [](Counts* counts) { ::munmap(counts, sizeof *counts); }) {
     Pipe lifeline = make_pipe();

@@ -25,16 +25,18 @@ void write_template(const Fd& file, std::span<const std::byte> memory, const Ext
 
 ImageIndex read_template_index(const Fd& file, std::uint64_t memory_size) {
     ImageIndex index = read_index(file);
-    if (index.memory_mib * mebibyte != memory_size)
-        fail("it was saved with {} bytes of memory, not {}", index.memory_mib * mebibyte, memory_size);
+    if (index.memory_mib * mebibyte > memory_size)
+        fail("it was saved with {} bytes of memory, which is more than {}", index.memory_mib * mebibyte,
+             memory_size);
     return index;
 }
 
 vmm::kvm::SavedMachine load_template(const Fd& file, std::uint64_t memory_size) {
     ImageIndex index = read_template_index(file, memory_size);
-    vmm::kvm::Mapping memory = vmm::kvm::Mapping::in_small_pages(memory_size);
+    vmm::kvm::Mapping memory = vmm::kvm::Mapping::for_guest(memory_size);
     map_memory(index, file, memory);
-    return {std::move(memory), {std::move(index.extents)}, std::move(index.machine)};
+    return {
+        std::move(memory), index.memory_mib * mebibyte, {std::move(index.extents)}, std::move(index.machine)};
 }
 
 }  // namespace runcell::snapshot

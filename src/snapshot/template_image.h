@@ -11,7 +11,7 @@ namespace runcell::snapshot {
 void write_template(const Fd& file, std::span<const std::byte> memory, const Extents& data,
                     std::string state);
 
-// Throws unless the header and the state are sound.
+// Throws unless the header and the state are sound, and the machine fits in that much memory.
 ImageIndex read_template_index(const Fd& file, std::uint64_t memory_size);
 
 // The memory is a copy-on-write view of the file, which may be closed or unlinked afterwards, but never

@@ -19,11 +19,11 @@ msghdr message_of(std::span<const iovec> pieces) {
 }  // namespace
 
 Connection::Connection(EventLoop& loop, Fd socket, std::uint32_t host_port, std::uint32_t guest_port,
-                       std::string greeting, std::function<void()> on_progress)
+                       std::uint32_t credit, std::string greeting, std::function<void()> on_progress)
     : socket_(std::move(socket)),
       host_port_(host_port),
       guest_port_(guest_port),
-      buffer_size_(greeting.empty() ? buffer_size : relay_buffer_size),
+      buffer_size_(credit),
       greeting_(std::move(greeting)) {
     watch_ = loop.watch(socket_, 0, [this, on_progress = std::move(on_progress)](std::uint32_t events) {
         on_socket(events);

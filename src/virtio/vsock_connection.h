@@ -19,13 +19,21 @@ public:
     // The same for a connection with a greeting, of which a guest can ask for many.
     static constexpr std::uint32_t relay_buffer_size = 64 << 10;
 
+    // And once there are this many, since what they hold counts against the VM's overhead.
+    static constexpr std::size_t crowd = 512;
+    static constexpr std::uint32_t crowded_buffer_size = 4 << 10;
+
+    static std::uint32_t credit_for(bool has_greeting, std::size_t others) {
+        return !has_greeting ? buffer_size : others < crowd ? relay_buffer_size : crowded_buffer_size;
+    }
+
     // This much follows the request without waiting for the answer, which saves a round trip. Linux accepts
     // a connection as it reads the request, and gives it 256 KiB unless the listener asked for less.
     static constexpr std::uint32_t early_credit = 64 << 10;
 
     // `on_progress` runs after each event on the socket, and may destroy the connection.
     Connection(EventLoop& loop, Fd socket, std::uint32_t host_port, std::uint32_t guest_port,
-               std::string greeting, std::function<void()> on_progress);
+               std::uint32_t credit, std::string greeting, std::function<void()> on_progress);
     Connection(const Connection&) = delete;
     Connection& operator=(const Connection&) = delete;
     ~Connection();

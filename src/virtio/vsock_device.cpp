@@ -56,7 +56,6 @@ void VsockDevice::persist(Archive& archive) {
 }
 
 void VsockDevice::connect(Fd stream, std::uint32_t guest_port, std::string greeting) {
-    if (connections() >= connection_limit) return;
     waiting_.push_back({std::move(stream), guest_port, std::move(greeting)});
     // Put off until the loop's next turn, so that connections made together share one interrupt.
     if (waiting_.size() == 1 && ready_ && to_guest_ != nullptr) signal_event(to_guest_->kick());
@@ -67,7 +66,9 @@ void VsockDevice::start_waiting() {
     for (Waiting& waiting : std::exchange(waiting_, {})) {
         std::uint32_t port = ++last_port_;
         while (port <= call_port || port == any_port || connections_.contains(port)) port = ++last_port_;
-        connections_.try_emplace(port, loop_, std::move(waiting.stream), port, waiting.guest_port,
+        const std::uint32_t credit =
+            vsock::Connection::credit_for(!waiting.greeting.empty(), connections_.size());
+        connections_.try_emplace(port, loop_, std::move(waiting.stream), port, waiting.guest_port, credit,
                                  std::move(waiting.greeting), [this, port] {
                                      review(port);
                                      if (to_guest_ != nullptr) give_packets();

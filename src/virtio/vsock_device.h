@@ -19,13 +19,12 @@ public:
     // And here, that it has something to say. The host answers by connecting, so that only whoever holds
     // the guest's port is heard, and never a workload.
     static constexpr std::uint32_t call_port = 2;
-    static constexpr std::size_t connection_limit = 1024;
     static constexpr std::size_t refusal_limit = 256;
 
     explicit VsockDevice(EventLoop& loop) : loop_(loop) {}
 
     // Bridges a stream socket to a new connection, from the loop's next turn or once the guest is ready.
-    // The socket is closed if the guest refuses, or if there are too many. No call on it ever blocks.
+    // The socket is closed if the guest refuses. No call on it ever blocks.
     // The guest reads the greeting before the socket's bytes.
     void connect(Fd stream, std::uint32_t guest_port, std::string greeting = {});
     std::size_t connections() const { return waiting_.size() + connections_.size(); }

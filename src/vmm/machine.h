@@ -21,6 +21,8 @@ struct MachineConfig {
     std::string initrd;
     std::uint64_t memory_bytes = 0;
     unsigned cpus = 1;
+    // The kernel boots with one vCPU and little memory, and takes more as it needs it, up to those two.
+    bool grows = false;
     std::vector<virtio::Device*> devices;  // They outlive the machine. It adds a balloon of its own.
 
     // Runs first on each vCPU thread, before any guest instruction.

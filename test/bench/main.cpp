@@ -38,7 +38,7 @@ public:
             }
             if (round >= first) emit(Json::object({{"finishedRound", round}}));
         }
-        if (group_ != "start" && group_ != "boot" && group_ != "restore") return;
+        if (group_ != "start" && group_ != "size" && group_ != "boot" && group_ != "restore") return;
         for (const Subject& subject : subjects) {
             count_exits(subject);
             if (const Json counts = subject.count_once(); Field(counts))

@@ -48,8 +48,8 @@ struct Attempts {
     std::chrono::nanoseconds wasted{};
 };
 
-Subject warm_up(const Runtime& runtime, std::chrono::milliseconds limit = 1s) {
-    Subject subject = running(runtime, runtime.name, make_bundle("true", {"/bin/true"}));
+Subject warm_up(const Runtime& runtime, const std::string& bundle, std::chrono::milliseconds limit = 1s) {
+    Subject subject = running(runtime, runtime.name, bundle);
     Attempts attempts{.limit = limit};
     for (int run = 0; run < 5; ++run) attempts.time(subject);
     std::this_thread::sleep_for(1s);
@@ -57,7 +57,7 @@ Subject warm_up(const Runtime& runtime, std::chrono::milliseconds limit = 1s) {
 }
 
 Json back_to_back(const Runtime& runtime) {
-    const Subject subject = warm_up(runtime);
+    const Subject subject = warm_up(runtime, make_bundle("true", {"/bin/true"}));
     const std::int64_t traces = count_traces(runtime);
     const auto busy = busy_time();
     Attempts attempts;
@@ -75,8 +75,7 @@ std::string sleeper(int number) {
 }
 
 // Leaves the containers running, and returns how long each took to start.
-std::vector<Json> start_sleepers(const Runtime& runtime, Attempts& attempts) {
-    const std::string bundle = make_bundle("sleep", {"/bin/sleep", "1000000"});
+std::vector<Json> start_sleepers(const Runtime& runtime, const std::string& bundle, Attempts& attempts) {
     std::vector<Json> times;
     for (int count = 0; count < containers; ++count) {
         const std::string id = sleeper(count);
@@ -98,17 +97,18 @@ Json median_of(std::span<const Json> times) {
     return Json::number(format("{:.3f}", percentile(values, 0.5)));
 }
 
-Json idle(const Runtime& runtime) {
-    warm_up(runtime, 1min);
+Json idle(const Runtime& runtime, const std::string& name, const std::function<void(Json&)>& size) {
+    warm_up(runtime, make_bundle("true", {"/bin/true"}, size), 1min);
+    const std::string bundle = make_bundle("sleep", {"/bin/sleep", "1000000"}, size);
     const std::int64_t free_before = free_kib();
     Attempts attempts{.limit = 1min};
-    const std::vector<Json> times = start_sleepers(runtime, attempts);
+    const std::vector<Json> times = start_sleepers(runtime, bundle, attempts);
     std::this_thread::sleep_for(60s);  // Guests tidy their memory in the background at first.
     const std::int64_t each = (free_before - free_kib()) / containers;
     // This fails for one that has stopped, and so would have cost nothing.
     for (int count = 0; count < containers; ++count) run_or_throw(runtime({"kill", sleeper(count), "KILL"}));
     remove_sleepers(runtime);
-    return Json::object({{"subject", runtime.name + " idle"},
+    return Json::object({{"subject", name + " idle"},
                          {"ms", Json::object({{"firstTen", median_of(std::span(times).first(10))},
                                               {"lastTen", median_of(std::span(times).last(10))}})},
                          {"counts", Json::object({{"kibEach", each}, {"failures", attempts.failures}})}});
@@ -142,9 +142,11 @@ std::vector<std::function<Json()>> series_of(const std::string& group) {
     std::vector runtimes{runcell_with({"--accel", "kvm"}), peer("runc")};
     if (exists("baseline")) runtimes.push_back(baseline_with({"--accel", "kvm"}));
     for (const Runtime& runtime : runtimes) {
-        if (group == "idle") series.emplace_back([=] { return idle(runtime); });
+        if (group == "idle") series.emplace_back([=] { return idle(runtime, runtime.name, [](Json&) {}); });
         if (group == "density") series.emplace_back([=] { return back_to_back(runtime); });
     }
+    if (group == "idle")
+        series.emplace_back([=] { return idle(runtimes[0], "64 vCPUs, 256 GiB", with_size(64, 256 << 10)); });
     return series;
 }
 

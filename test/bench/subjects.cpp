@@ -89,25 +89,74 @@ std::vector<Subject> tries(const Command& flags) {
             running(runtime, "run", make_bundle("true", {"/bin/true"}))};
 }
 
+// Times what happens between the markers that the subject prints, and not the subject's start or end.
+void time_parts(Subject& subject, std::initializer_list<std::string> parts) {
+    subject.steps[0].metric.clear();
+    subject.markers = {{"@begin"}};
+    for (const std::string& part : parts) subject.markers.push_back({'@' + part, part});
+}
+
+// The tools are in the root, and the project in a bind mount.
+void with_job(Json& config) {
+    config["root"] = Json::object({{"path", absolute_path("debian")}});
+    config["mounts"].push_back(Json::object(
+        {{"destination", "/job"}, {"source", absolute_path("job")}, {"options", Json::array({"bind"})}}));
+}
+
 std::vector<Subject> start_group() {
     const Runtime kvm = runcell_with({"--accel", "kvm"}), runc = peer("runc"), crun = peer("crun"),
                   runsc = peer("runsc");
     const std::string plain = make_bundle("true", {"/bin/true"});
-    const std::string echo = make_bundle("echo", {"/bin/echo", "ready"}, with_memory(2048));
+    const std::string echo = make_bundle("echo", {"/bin/echo", "ready"});
     const std::string sleeper = make_bundle("sleep", {"/bin/sleep", "1000000"});
     return {running(kvm, "runcell", plain),
             running(runc, "runc", plain),
             running(crun, "crun", plain),
             running(runsc, "runsc", plain),
             printing(kvm, "runcell echo", echo),
-            printing(kvm, "runcell echo 128 MiB",
-                     make_bundle("small-echo", {"/bin/echo", "ready"}, with_memory(128))),
             printing(runc, "runc echo", echo),
             lifecycle(kvm, plain, true),
             lifecycle(runc, plain, false),
             lifecycle(runsc, plain, false),
             executing(kvm, sleeper),
             executing(runc, sleeper)};
+}
+
+std::vector<Subject> size_group() {
+    const Runtime kvm = runcell_with({"--accel", "kvm"});
+    const auto sized = [&](const std::string& name, int cpus, int mib) {
+        return running(kvm, name, make_bundle(format("{}-cpus", cpus), {"/bin/true"}, with_size(cpus, mib)));
+    };
+    std::vector subjects{sized("smallest", 1, 128), sized("8 vCPUs, 64 GiB", 8, 64 << 10),
+                         sized("64 vCPUs, 256 GiB", 64, 256 << 10)};
+    for (const std::string mib : {"256", "1024"}) {
+        const std::string bundle = make_bundle("touch-" + mib, {"/touch-memory", mib});
+        for (const Runtime& runtime : {kvm, peer("runc")}) {
+            Subject& subject =
+                subjects.emplace_back(running(runtime, format("{} {} MiB", runtime.name, mib), bundle));
+            subject.steps[0].metric.clear();
+            subject.times_itself = true;
+        }
+    }
+    return subjects;
+}
+
+// The lab has one CPU, so this takes the software accelerator.
+std::vector<Subject> parallel_group() {
+    std::vector<Subject> subjects;
+    for (const std::string cpus : {"0", "0-1"}) {
+        const std::string bundle = make_bundle(
+            "make-" + cpus, {"/bin/sh", "-c", "cd /job; echo @begin; make -sB -j$(nproc); echo @build"},
+            [&](Json& config) {
+                with_job(config);
+                config["linux"]["resources"]["cpu"]["cpus"] = cpus;
+            });
+        for (const Runtime& runtime : {runcell_with({"--accel", "software"}), peer("runc")})
+            time_parts(
+                subjects.emplace_back(running(runtime, format("{} on {}", runtime.name, cpus), bundle)),
+                {"build"});
+    }
+    return subjects;
 }
 
 std::vector<Subject> boot_group() {
@@ -150,13 +199,6 @@ std::vector<Subject> software_group() {
     return {running(runcell_with({"--accel", "software"}), "runcell software",
                     make_bundle("small", {"/bin/true"}, with_memory(128))),
             qemu_with_virtiofsd("QEMU with virtiofsd", "busybox", 128, "max", "/bin/true")};
-}
-
-// Times what happens between the markers that the subject prints, and not the subject's start or end.
-void time_parts(Subject& subject, std::initializer_list<std::string> parts) {
-    subject.steps[0].metric.clear();
-    subject.markers = {{"@begin"}};
-    for (const std::string& part : parts) subject.markers.push_back({'@' + part, part});
 }
 
 Subject qemu_with_tap() {
@@ -285,13 +327,8 @@ std::vector<Subject> changes_group() {
     return subjects;
 }
 
-// The tools are in the root, and the project in a bind mount.
 std::vector<Subject> jobs_group() {
-    const std::string bundle = make_bundle("jobs", {"/bin/sh", "/job-work"}, [](Json& config) {
-        config["root"] = Json::object({{"path", absolute_path("debian")}});
-        config["mounts"].push_back(Json::object(
-            {{"destination", "/job"}, {"source", absolute_path("job")}, {"options", Json::array({"bind"})}}));
-    });
+    const std::string bundle = make_bundle("jobs", {"/bin/sh", "/job-work"}, with_job);
     std::vector runtimes{runcell_with({"--accel", "kvm"}), peer("runc")};
     if (exists("baseline")) runtimes.push_back(baseline_with({"--accel", "kvm"}));
     std::vector<Subject> subjects;
@@ -366,6 +403,13 @@ std::function<void(Json&)> with_memory(int mib) {
     return [mib](Json& config) { config["annotations"]["runcell.memory-mib"] = std::to_string(mib); };
 }
 
+std::function<void(Json&)> with_size(int cpus, int mib) {
+    return [=](Json& config) {
+        with_memory(mib)(config);
+        config["annotations"]["runcell.cpus"] = std::to_string(cpus);
+    };
+}
+
 Subject printing(const Runtime& runtime, const std::string& name, const std::string& bundle) {
     Subject subject = running(runtime, name, bundle);
     subject.steps.front().metric.clear();
@@ -375,6 +419,8 @@ Subject printing(const Runtime& runtime, const std::string& name, const std::str
 
 std::vector<Subject> subjects_of(const std::string& group) {
     static constexpr Named<std::vector<Subject> (*)()> groups[] = {{"start", start_group},
+                                                                   {"size", size_group},
+                                                                   {"parallel", parallel_group},
                                                                    {"boot", boot_group},
                                                                    {"baseline", baseline_group},
                                                                    {"load", load_group},

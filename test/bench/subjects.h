@@ -26,6 +26,7 @@ std::string make_bundle(
     const std::string& name, const Command& args, const std::function<void(Json&)>& edit = [](Json&) {});
 
 std::function<void(Json&)> with_memory(int mib);
+std::function<void(Json&)> with_size(int cpus, int mib);
 
 // Timed to the end, and to the word "ready".
 Subject running(const Runtime& runtime, const std::string& name, const std::string& bundle);

@@ -64,7 +64,7 @@ TEST_F(Checkpoint, DamageToAnyPartIsFound) {
          offset += offset >= memory && offset < memory + 3 * 4096 ? 1024 : 1) {
         if (offset == padding) offset = memory;
         const auto original = read_at<char>(file, offset);
-        const auto flipped = static_cast<char>(original ^ 1);
+        const auto flipped = static_cast<char>(original ^ 8);
         write_at(file, offset, std::span(&flipped, 1));
         EXPECT_THROW(read_it_all(), std::runtime_error) << offset;
         write_at(file, offset, std::span(&original, 1));
@@ -90,7 +90,7 @@ struct MappedMemory : testing::TestWithParam<bool> {
     Child start_clone() const {
         return spawn({}, [&](Channel& parent) {
             const Fd writer = GetParam() ? open_file(path, O_WRONLY) : Fd();
-            vmm::kvm::Mapping memory = vmm::kvm::Mapping::in_small_pages(128 << 20);
+            vmm::kvm::Mapping memory = vmm::kvm::Mapping::for_guest(128 << 20);
             map_checked_memory(Image(scratch.path()), memory);
             for (;;) {
                 bool is_right = true;

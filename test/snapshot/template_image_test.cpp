@@ -44,7 +44,7 @@ struct TemplateImage : testing::Test {
 
 TEST_F(TemplateImage, EachCloneGetsTheMemoryAndKeepsItsWritesToItself) {
     for (int count = 0; count < 2; ++count) {
-        const auto [clone, origin, state] = load_template(file, memory_size);
+        const auto [clone, size, origin, state] = load_template(file, memory_size);
         EXPECT_EQ(state, "state");
         EXPECT_TRUE(std::ranges::equal(clone.bytes(), memory.bytes()));
         std::ranges::fill(clone.bytes(), std::byte{1});
@@ -56,14 +56,14 @@ TEST_F(TemplateImage, ZerosTakeNoSpace) {
     write_template(file, memory.bytes(), find_data(memory.bytes(), {}), "state");
     EXPECT_LT(status_of(file).st_blocks * 512, memory_size / 16);
 
-    const auto [clone, origin, state] = load_template(file, memory_size);
+    const auto [clone, size, origin, state] = load_template(file, memory_size);
     EXPECT_TRUE(std::ranges::equal(clone.bytes(), memory.bytes()));
 }
 
 TEST_F(TemplateImage, ACloneCanBeSavedWithPagesThatItNeverTouched) {
     check(::fsync(file.get()), "sync");
     ::posix_fadvise(file.get(), 0, 0, POSIX_FADV_DONTNEED);
-    const auto [clone, origin, state] = load_template(file, memory_size);
+    const auto [clone, size, origin, state] = load_template(file, memory_size);
     const Fd second = open_file(scratch / "second", O_RDWR | O_CREAT, 0600);
     write_template(second, clone.bytes(), find_data(clone.bytes(), origin), "");
 
@@ -74,7 +74,7 @@ TEST_F(TemplateImage, ACloneCanBeSavedWithPagesThatItNeverTouched) {
 TEST_F(TemplateImage, DamageToAnyByteOfTheHeaderOrTheStateIsFound) {
     const auto expect_refusal_when_flipped = [&](std::size_t offset) {
         const auto original = read_at<char>(file, offset);
-        const auto flipped = static_cast<char>(original ^ 1);
+        const auto flipped = static_cast<char>(original ^ 8);
         write_at(file, offset, std::span(&flipped, 1));
         EXPECT_THROW(load(), std::runtime_error) << offset;
         write_at(file, offset, std::span(&original, 1));
@@ -93,8 +93,10 @@ TEST_F(TemplateImage, ATruncatedFileIsRefused) {
     }
 }
 
-TEST_F(TemplateImage, AnotherSizeOrVersionIsRefused) {
-    EXPECT_THAT([&] { load(2 * memory_size); }, FailsWith("8388608 bytes of memory, not 16777216"));
+TEST_F(TemplateImage, TooLittleRoomOrAnotherVersionIsRefused) {
+    EXPECT_EQ(load_template(file, 2 * memory_size).memory_size, memory_size);
+    EXPECT_THAT([&] { load(memory_size / 2); },
+                FailsWith("8388608 bytes of memory, which is more than 4194304"));
     const std::uint64_t version = 999;
     write_at(file, 8, std::span(&version, 1));
     EXPECT_THAT([&] { load(); }, FailsWith("has format 999"));

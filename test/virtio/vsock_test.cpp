@@ -344,14 +344,6 @@ TEST_F(Vsock, BoundsTheRefusalsThatItOwes) {
     EXPECT_EQ(heard[80].operations.size(), Driver::size + VsockDevice::refusal_limit);
 }
 
-TEST_F(Vsock, BoundsItsConnections) {
-    for (std::size_t count = 0; count < VsockDevice::connection_limit; ++count)
-        device.connect(Fd(), guest_port);
-    Stream stream = dial();
-    drain(stream);
-    EXPECT_TRUE(stream.host_saw_end);
-}
-
 TEST_F(Vsock, AReceiveBufferWithNoRoomBreaksTheQueue) {
     rx.describe(0, {Driver::buffers, sizeof(Header), Driver::writable});
     say_ready();

@@ -41,6 +41,7 @@ public:
         if (plan.spec.process.with_init) fail("a command of `try` has no bundle to be restored with");
         snapshot::ImageWriter image(plan.image_folder);
         image.index = {vm_.size.memory_mib, vm_.size.cpus, vmm::kvm::describe_processor(), vm_.firmware};
+        image.index.grows = vm_.size.grows;
         take_checkpoint(link(subject), subject, plan, image);
     }
 
@@ -92,13 +93,11 @@ public:
         if (vm_.first) check_suits_member(resources);
         // With a limit from the start, the annotation was checked then.
         if (const auto limit = memory_limit(resources);
-            limit && !vm_.first && !memory_limit_in(subject.cgroup.stats()))
+            limit && !vm_.size.grows && !vm_.first && !memory_limit_in(subject.cgroup.stats()))
             check_annotation_allowed(subject.annotations, *limit, settings_);
-        apply_update({subject, link(subject), document,
-                      vm_.first ? member_host_resources(resources)
-                                : host_resources(resources, vm_.size, vm_.accelerator),
-                      vm_.first ? std::nullopt : std::optional(vm_.size),
-                      [&] { return is_vm_paused(subject); }});
+        const Update update{subject, link(subject), document, [&] { return is_vm_paused(subject); }};
+        vm_.first ? update_member(update)
+                  : update_vm(update, BudgetFile(subject.folder, vm_.accelerator, vm_.size));
     }
 
     // The host knows what the VM costs. Only the guest knows its processes, and what each member uses.

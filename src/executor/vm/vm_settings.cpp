@@ -4,7 +4,9 @@
 
 #include "base/digest.h"
 #include "base/error.h"
+#include "base/file.h"
 #include "base/log.h"
+#include "vmm/kvm/arch.h"
 #include "vmm/kvm/support.h"
 
 namespace runcell::executor::vm {
@@ -20,6 +22,12 @@ void check_firmware(const VmSettings& settings) {
         if (::access(path.c_str(), R_OK) < 0)
             fail("the firmware file {} is missing or unreadable: run make, or install runcell again", path);
     }
+}
+
+bool kernel_can_grow(const VmSettings& settings) {
+    return !settings.other_firmware || within("load kernel " + settings.kernel, [&] {
+        return vmm::kvm::arch::kernel_can_grow(open_file(settings.kernel, O_RDONLY));
+    });
 }
 
 std::string name_firmware(const VmSettings& settings) {

@@ -8,6 +8,7 @@
 
 #include "base/field.h"
 #include "base/units.h"
+#include "vmm/growth.h"
 
 namespace runcell::executor::vm {
 
@@ -30,18 +31,19 @@ struct VmSettings {
     std::string initrd;
     bool other_firmware = false;  // The operator has named either.
 
-    // For a container with no limits.
-    std::uint64_t memory_mib = 2048;
-    unsigned cpus = 1;
+    // What a container sees unless its limits need more. If absent, the host's.
+    std::optional<std::uint64_t> memory_mib;
+    std::optional<unsigned> cpus;
 
     std::uint64_t max_memory_mib = 1 << 20;
-    unsigned max_cpus = 64;
+    unsigned max_cpus = vmm::most_cpus;
 
     // How long a guest may take to boot, or to answer a request.
     std::chrono::seconds guest_timeout{30};
 };
 
 void check_firmware(const VmSettings& settings);
+bool kernel_can_grow(const VmSettings& settings);
 
 // Empty for runcell's own, of any release: each can run the guests of those before it.
 std::string name_firmware(const VmSettings& settings);

@@ -4,7 +4,8 @@ namespace runcell::executor::vm {
 
 VmState VmState::from_json(const Field& stored) {
     VmState state{.accelerator = stored["accelerator"].one_of(accelerators, "accelerator"),
-                  .size = {stored["memoryMiB"].as<std::uint64_t>(), stored["cpus"].as<unsigned>()},
+                  .size = {stored["memoryMiB"].as<std::uint64_t>(), stored["cpus"].as<unsigned>(),
+                           stored["grows"].or_else<bool>()},
                   .guest_timeout = std::chrono::seconds(stored["guestTimeoutSeconds"].as<unsigned>()),
                   .firmware = stored["firmware"].or_else<std::string>()};
     if (const Field joined = stored["joined"])
@@ -18,6 +19,7 @@ Json VmState::to_json() const {
                                 {"memoryMiB", size.memory_mib},
                                 {"cpus", size.cpus},
                                 {"guestTimeoutSeconds", guest_timeout.count()}});
+    if (size.grows) stored["grows"] = true;
     if (!firmware.empty()) stored["firmware"] = firmware;
     if (first) stored["joined"] = Json::object({{"id", first->id}, {"cgroup", first->cgroup}});
     return stored;

@@ -25,6 +25,8 @@ std::string describe_mitigations(const Fd& kvm);  // The flaws that the processo
 
 std::uint64_t checksum(std::span<const std::byte> bytes);  // XXH3, in the widest vectors that there are.
 
+bool kernel_can_grow(const Fd& kernel);
+
 void check_cpu_count(unsigned cpus);
 void check_memory_size(std::uint64_t size);
 virtio::GuestMemory place_memory(std::span<std::byte> ram);
@@ -39,19 +41,22 @@ struct VirtioLayout {
 };
 
 extern const VirtioLayout virtio_layout;
+extern const std::uint64_t growth_doorbell_address;
 
 // The machine apart from its memory and its virtio devices.
 class Platform {
 public:
-    Platform(const Fd& kvm, const Vm& vm, ConsoleTail& console);
+    Platform(const Fd& kvm, Vm& vm, const virtio::GuestMemory& memory, ConsoleTail& console);
     ~Platform();
 
+    // Makes the first vCPU. The kernel is told of this memory only.
     void boot(const Fd& kvm, const virtio::GuestMemory& memory, const MachineConfig& config,
               const std::string& arguments);
+    void add_vcpu();               // It waits for the guest to wake it.
     void handle_io(kvm_run& run);  // On any vCPU's thread.
 
     void save(Archive& archive);
-    void restore(Archive& archive);  // It takes all that is left.
+    void restore(Archive& archive);  // It takes all that is left, and makes the vCPUs that were saved.
 
 private:
     struct State;

@@ -19,8 +19,8 @@ std::vector<unsigned char> candidate_pages(std::span<const std::byte> memory, co
     struct sysinfo host {};
     check(::sysinfo(&host), "ask whether the host has swap");
     // A page in swap looks the same to mincore as one that was never touched.
-    if (origin.can_swap && host.totalswap != 0) return pages;
-    check(::mincore(const_cast<std::byte*>(memory.data()), memory.size(), pages.data()),
+    const std::size_t told_apart = host.totalswap != 0 ? origin.unswappable : memory.size();
+    check(::mincore(const_cast<std::byte*>(memory.data()), told_apart, pages.data()),
           "find the memory in use");
     for (const Extent& extent : origin.inherited)
         std::fill_n(&pages.at(extent.offset / page_size), extent.size / page_size, 1);

@@ -9,8 +9,8 @@ namespace runcell::vmm::kvm {
 
 // What a page that is not in this process's memory can hold.
 struct MemoryOrigin {
-    Extents inherited;  // From a saved machine. The rest began as zeros.
-    bool can_swap = true;
+    Extents inherited;              // From a saved machine. The rest began as zeros.
+    std::uint64_t unswappable = 0;  // How many bytes at the start.
 };
 
 Extents find_data(std::span<const std::byte> memory,

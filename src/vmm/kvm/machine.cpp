@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "vmm/growth.h"
 #include "vmm/kernel_arguments.h"
 #include "vmm/kvm/control.h"
 #include "vmm/kvm/support.h"
@@ -17,7 +18,7 @@ bool is_halted(const Vcpu& vcpu) {
 
 Mapping fresh_memory(std::uint64_t size) {
     arch::check_memory_size(size);
-    return {size, "the guest's memory"};
+    return Mapping::for_guest(size);
 }
 
 std::vector<MmioBus::Offer> offer_devices(const MachineConfig& config, virtio::Device& balloon) {
@@ -42,30 +43,45 @@ private:
 }  // namespace
 
 Machine::Machine(const MachineConfig& config, EventLoop& loop)
-    : Machine(config, loop, fresh_memory(config.memory_bytes), {}) {
+    : Machine(config, loop, fresh_memory(config.memory_bytes),
+              config.grows ? boot_memory(config.cpus) : config.memory_bytes, {}) {
+    ram_.prefer_huge_pages(0, vm_.provided_memory());
     bus_.attach_all();
-    platform_.boot(kvm_, memory_, config, format("{}{}", kernel_arguments, bus_.kernel_arguments()));
+    std::string arguments = format("{}{}", kernel_arguments, bus_.kernel_arguments());
+    if (config.grows) arguments += growth_arguments() + doorbell_.kernel_arguments();
+    platform_.boot(kvm_, arch::place_memory(ram_.bytes().first(vm_.provided_memory())), config, arguments);
+    while (!config.grows && vm_.vcpus().size() < config.cpus) platform_.add_vcpu();
     kvm_ = Fd();
 }
 
 Machine::Machine(const MachineConfig& config, EventLoop& loop, SavedMachine saved)
-    : Machine(config, loop, std::move(saved.memory), std::move(saved.origin)) {
-    within("restore a machine", [&] { restore(saved.state); });
+    : Machine(config, loop, std::move(saved.memory), saved.memory_size, std::move(saved.origin)) {
+    within("restore a machine", [&] {
+        restore(saved.state);
+        if (!config.grows && vm_.vcpus().size() != config.cpus)
+            fail("it has {} vCPUs, not {}", vm_.vcpus().size(), config.cpus);
+    });
     kvm_ = Fd();
 }
 
-Machine::Machine(const MachineConfig& config, EventLoop& loop, Mapping memory, MemoryOrigin origin)
+Machine::Machine(const MachineConfig& config, EventLoop& loop, Mapping memory, std::uint64_t memory_size,
+                 MemoryOrigin origin)
     : kvm_(open_kvm()),
       ram_(std::move(memory)),
       origin_(std::move(origin)),
       memory_(arch::place_memory(ram_.bytes())),
-      vm_(kvm_, memory_, config.cpus),
-      platform_(kvm_, vm_, console_),
+      doorbell_(arch::growth_doorbell_address, {1, memory_size}, {config.cpus, ram_.bytes().size()}),
+      vm_(kvm_, memory_, memory_size, config.cpus),
+      platform_(kvm_, vm_, memory_, console_),
       balloon_(loop),
       threads_(vm_.vcpus(), loop,
                {.confine = config.confine_vcpu_thread,
                 .handle_exit = [this](kvm_run& run) { handle_exit(run); },
-                .serve = [this] { bus_.settle(); },
+                .serve =
+                    [this] {
+                        bus_.settle();
+                        grow();
+                    },
                 .on_stop = config.on_stop}),
       bus_(vm_, memory_, offer_devices(config, balloon_),
            [this](const std::string& reason) { threads_.stop(reason); }) {}
@@ -103,13 +119,25 @@ void Machine::save_paused(const Sink& keep) {
     Archive archive;
     bus_.save(archive);
     platform_.save(archive);
-    keep(ram_.bytes(), find_data(ram_.bytes(), origin_), archive.take_bytes());
+    const std::span<const std::byte> taken = ram_.bytes().first(doorbell_.wanted().memory_bytes);
+    keep(taken, find_data(taken, origin_), archive.take_bytes());
 }
 
 std::vector<int> Machine::descriptors() const {
     std::vector<int> all = {vm_.fd().get()};
     for (const Vcpu& vcpu : vm_.vcpus()) all.push_back(vcpu.fd.get());
     return all;
+}
+
+void Machine::grow() {
+    const auto [cpus, memory_bytes] = doorbell_.wanted();
+    if (const std::uint64_t provided = vm_.provided_memory(); provided < memory_bytes) {
+        // By doubling, since each step is a slot of KVM's.
+        vm_.provide_memory(std::max(memory_bytes, 2 * provided));
+        ram_.prefer_huge_pages(provided, vm_.provided_memory() - provided);
+    }
+    while (vm_.vcpus().size() < cpus) platform_.add_vcpu();
+    threads_.start();
 }
 
 void Machine::handle_exit(kvm_run& run) {
@@ -121,7 +149,7 @@ void Machine::handle_exit(kvm_run& run) {
         const auto data = std::as_writable_bytes(std::span(run.mmio.data)).first(run.mmio.len);
         if (run.mmio.is_write == 0) {
             std::ranges::fill(data, std::byte{0xff});  // Nothing is there: registers are read as memory.
-        } else if (bus_.write(run.mmio.phys_addr, data)) {
+        } else if (bus_.write(run.mmio.phys_addr, data) || doorbell_.write(run.mmio.phys_addr, data)) {
             threads_.wait_until_served();
         }
         break;

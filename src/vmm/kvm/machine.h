@@ -15,6 +15,7 @@
 #include "vmm/console_tail.h"
 #include "vmm/kvm/arch.h"
 #include "vmm/kvm/extents.h"
+#include "vmm/kvm/growth_doorbell.h"
 #include "vmm/kvm/mmio_bus.h"
 #include "vmm/kvm/vcpu_threads.h"
 #include "vmm/kvm/vm.h"
@@ -24,7 +25,8 @@ namespace runcell::vmm::kvm {
 
 // Checkpoints hold the state, so its encoding is a stored format.
 struct SavedMachine {
-    Mapping memory;
+    Mapping memory;             // With room to grow.
+    std::uint64_t memory_size;  // What the guest has taken of it.
     MemoryOrigin origin;
     std::string state;
 };
@@ -33,9 +35,9 @@ class Machine final : public vmm::Machine {
 public:
     Machine(const MachineConfig& config, EventLoop& loop);
 
-    // Continues from what was saved on a host with no feature that this one lacks. The vCPUs must be as many,
-    // and its devices among the config's; the kernel and the initrd are not read. The guest's clocks go on
-    // from where they stood, and so does its random number generator: its init must renew both.
+    // Continues from what was saved on a host with no feature that this one lacks. The most vCPUs must be as
+    // many, and its devices among the config's; the kernel and the initrd are not read. The guest's clocks go
+    // on from where they stood, and so does its random number generator: its init must renew both.
     Machine(const MachineConfig& config, EventLoop& loop, SavedMachine saved);
 
     ~Machine() override;
@@ -60,16 +62,19 @@ public:
     std::uint64_t exits() const { return threads_.exits(); }
 
 private:
-    Machine(const MachineConfig& config, EventLoop& loop, Mapping memory, MemoryOrigin origin);
+    Machine(const MachineConfig& config, EventLoop& loop, Mapping memory, std::uint64_t memory_size,
+            MemoryOrigin origin);
 
     void restore(std::string_view state);
     void save_paused(const Sink& keep);
     void handle_exit(kvm_run& run);
+    void grow();
 
     Fd kvm_;  // Only while the machine is being made.
     const Mapping ram_;
     const MemoryOrigin origin_;
     const virtio::GuestMemory memory_;
+    GrowthDoorbell doorbell_;
     Vm vm_;
     ConsoleTail console_;
     arch::Platform platform_;

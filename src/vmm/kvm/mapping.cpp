@@ -26,13 +26,22 @@ Mapping::Mapping(std::size_t size, std::string_view purpose)
 Mapping::Mapping(const Fd& file, std::size_t size, std::string_view purpose)
     : bytes_(map(nullptr, size, MAP_SHARED, file.get(), 0, purpose)) {}
 
-Mapping Mapping::in_small_pages(std::size_t size) {
-    Mapping memory(size, "the guest's memory");
-    ::madvise(memory.bytes_.data(), size, MADV_NOHUGEPAGE);
-    return memory;
+Mapping Mapping::for_guest(std::size_t size) {
+    Mapping room(size + huge_page_size, format("{} MiB for the guest's memory", size >> 20));
+    std::span<std::byte> all = std::exchange(room.bytes_, {});
+    const std::size_t lead = -reinterpret_cast<std::uintptr_t>(all.data()) % huge_page_size;
+    if (lead > 0) ::munmap(all.data(), lead);
+    ::munmap(&all[lead + size], huge_page_size - lead);
+    ::madvise(&all[lead], size, MADV_NOHUGEPAGE);
+    return Mapping(all.subspan(lead, size));
 }
 
-Mapping Mapping::in_huge_pages(std::size_t size, std::size_t at_least) {
+// A host that has none refuses, and small pages serve.
+void Mapping::prefer_huge_pages(std::size_t offset, std::size_t size) const {
+    ::madvise(bytes_.subspan(offset, size).data(), size, MADV_HUGEPAGE);
+}
+
+void Mapping::overlay_huge_pages(std::size_t size, std::size_t at_least) {
     constexpr int huge =
         MAP_PRIVATE | MAP_ANONYMOUS | MAP_HUGETLB | std::countr_zero(huge_page_size) << MAP_HUGE_SHIFT;
     try {
@@ -41,7 +50,7 @@ Mapping Mapping::in_huge_pages(std::size_t size, std::size_t at_least) {
         fail("the host has fewer than {} free huge pages of 2 MiB: raise vm.nr_hugepages",
              at_least / huge_page_size);
     }
-    return Mapping(map(nullptr, size, huge | MAP_NORESERVE, -1, 0, "the guest's memory"));
+    map(bytes_.first(size).data(), size, huge | MAP_FIXED | MAP_NORESERVE, -1, 0, "the guest's memory");
 }
 
 Mapping::~Mapping() {

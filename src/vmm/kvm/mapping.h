@@ -20,13 +20,17 @@ public:
     Mapping(Mapping&& other) noexcept : bytes_(std::exchange(other.bytes_, {})) {}
     ~Mapping();
 
-    // For a clone, which touches a few scattered pages: a huge page for each would multiply its time and
-    // size.
-    static Mapping in_small_pages(std::size_t size);
-    // From the host's pool, as they are touched. It must have `at_least` bytes now.
-    static Mapping in_huge_pages(std::size_t size, std::size_t at_least);
+    // Zeros, aligned for huge pages but backed by small ones. A clone touches a few scattered pages, and a
+    // huge page for each would multiply its time and size.
+    static Mapping for_guest(std::size_t size);
 
     std::span<std::byte> bytes() const { return bytes_; }
+
+    void prefer_huge_pages(std::size_t offset, std::size_t size) const;
+
+    // Replaces its start with pages from the host's pool, taken as they are touched. The pool must have
+    // `at_least` bytes now.
+    void overlay_huge_pages(std::size_t size, std::size_t at_least);
 
     // Replaces whole pages with a copy-on-write view of a file.
     void overlay(std::size_t offset, std::size_t size, const Fd& file, std::size_t file_offset);

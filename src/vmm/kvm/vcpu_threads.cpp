@@ -35,8 +35,9 @@ VcpuThreads::VcpuThreads(const std::vector<Vcpu>& vcpus, EventLoop& loop, Hooks 
 }
 
 void VcpuThreads::start() {
-    if (!threads_.empty()) fail("the machine has been started already");
-    for (const Vcpu& vcpu : vcpus_) {
+    const Lock held(mutex_);
+    for (const Vcpu& vcpu : std::span(vcpus_).subspan(threads_.size())) {
+        if (pausing_) set_immediate_exit(vcpu, true);
         threads_.emplace_back([this, &vcpu] {
             try {
                 receive_only_interrupts();

@@ -42,8 +42,8 @@ public:
     VcpuThreads(const std::vector<Vcpu>& vcpus, EventLoop& loop, Hooks hooks);
     ~VcpuThreads() { join(); }
 
-    void start();
-    void join();  // Ends the threads.
+    void start();  // For each vCPU that has no thread yet.
+    void join();   // Ends the threads.
 
     void wait_until_served();              // From handle_exit: has `serve` run, and waits for it.
     void stop(const std::string& reason);  // From any thread. The first reason is the one reported.

@@ -1,21 +1,40 @@
 #include "vmm/kvm/vm.h"
 
+#include <algorithm>
+
 #include "vmm/kvm/arch.h"
 #include "vmm/kvm/control.h"
 
 namespace runcell::vmm::kvm {
 
-Vm::Vm(const Fd& kvm, const virtio::GuestMemory& memory, unsigned cpus)
-    : fd_(control(kvm, KVM_CREATE_VM, 0, "create a VM")) {
-    arch::check_cpu_count(cpus);
-    for (const auto& [address, bytes] : memory.regions()) add_memory(address, bytes, 0);
+Vm::Vm(const Fd& kvm, const virtio::GuestMemory& memory, std::uint64_t provided, unsigned most_cpus)
+    : fd_(control(kvm, KVM_CREATE_VM, 0, "create a VM")),
+      memory_(memory),
+      most_cpus_(most_cpus),
+      vcpu_size_(control(kvm, KVM_GET_VCPU_MMAP_SIZE, 0, "get the size of a vCPU")) {
+    arch::check_cpu_count(most_cpus);
+    vcpus_.reserve(most_cpus);
+    provide_memory(provided);
     arch::create_interrupt_controllers(fd_);
+}
 
-    const int shared_size = control(kvm, KVM_GET_VCPU_MMAP_SIZE, 0, "get the size of a vCPU");
-    for (unsigned long index = 0; index < cpus; ++index) {
-        Fd vcpu(control(fd_, KVM_CREATE_VCPU, index, "create a vCPU"));
-        Mapping shared(vcpu, shared_size, "a vCPU");
-        vcpus_.push_back({std::move(vcpu), std::move(shared)});
+const Vcpu& Vm::add_vcpu() {
+    if (vcpus_.size() == most_cpus_) fail("the machine has room for only {} vCPUs", most_cpus_);
+    Fd vcpu(control(fd_, KVM_CREATE_VCPU, vcpus_.size(), "create a vCPU"));
+    Mapping shared(vcpu, vcpu_size_, "a vCPU");
+    vcpus_.push_back({std::move(vcpu), std::move(shared)});
+    return vcpus_.back();
+}
+
+void Vm::provide_memory(std::uint64_t total) {
+    std::uint64_t before = 0;  // The size of the regions so far.
+    for (const auto& [address, bytes] : memory_.regions()) {
+        const std::uint64_t end = std::min(total, before + bytes.size());
+        if (provided_ < end) {
+            add_memory(address + provided_ - before, bytes.subspan(provided_ - before, end - provided_), 0);
+            provided_ = end;
+        }
+        before += bytes.size();
     }
 }
 

@@ -22,10 +22,18 @@ struct Vcpu {
 
 class Vm {
 public:
-    Vm(const Fd& kvm, const virtio::GuestMemory& memory, unsigned cpus);
+    // It starts with this many bytes of that memory, and with no vCPU.
+    Vm(const Fd& kvm, const virtio::GuestMemory& memory, std::uint64_t provided, unsigned most_cpus);
 
     const Fd& fd() const { return fd_; }
     const std::vector<Vcpu>& vcpus() const { return vcpus_; }
+
+    unsigned most_cpus() const { return most_cpus_; }
+    const Vcpu& add_vcpu();  // The others stay where they are.
+
+    // Raises the total. KVM's own tables grow with it, whether the guest touches the memory or not.
+    void provide_memory(std::uint64_t total);
+    std::uint64_t provided_memory() const { return provided_; }
 
     // The guest's writes to it are MMIO.
     void add_read_only_memory(std::uint64_t address, std::span<std::byte> bytes);
@@ -40,7 +48,11 @@ private:
     void add_memory(std::uint64_t address, std::span<std::byte> bytes, std::uint32_t flags);
 
     Fd fd_;
+    const virtio::GuestMemory& memory_;
+    const unsigned most_cpus_;
+    const int vcpu_size_;
     std::vector<Vcpu> vcpus_;
+    std::uint64_t provided_ = 0;
     std::uint32_t next_slot_ = 0;
 };
 

@@ -3,6 +3,7 @@
 #include <linux/virtio_ids.h>
 
 #include "virtio/device.h"
+#include "vmm/growth.h"
 #include "vmm/kernel_arguments.h"
 #include "vmm/qemu/tsc_rate.h"
 
@@ -10,17 +11,16 @@ namespace runcell::vmm::qemu {
 namespace {
 
 constexpr unsigned guest_ticks_per_second = 250;  // CONFIG_HZ.
+constexpr unsigned apic_ticks_per_second = 1'000'000'000;
 
 std::string guest_arguments(const MachineConfig& config) {
     std::string arguments(kernel_arguments);
+    if (config.grows) arguments += format(" mem={}{}", boot_memory(config.cpus), growth_arguments());
 
     // The guest would time these against the emulated PIT, which goes wrong when the host is busy.
     const std::uint64_t khz = measure_tsc_khz();
     arguments += format(" tsc_early_khz={} lpj={}", khz, khz * 1000 / guest_ticks_per_second);
-
-    // Calibrating the APIC timer takes 200 ms. The PIT serves one processor as well, but would give several
-    // only a periodic tick, which is also what they fall back on if the calibration fails.
-    if (config.cpus == 1) arguments += " noapictimer";
+    arguments += format(" lapic_timer_period={}", apic_ticks_per_second / guest_ticks_per_second);
 
     // Removing a lone processor's lock prefixes rewrites thousands of instructions, which is slow to emulate.
     arguments += " noreplace-smp";

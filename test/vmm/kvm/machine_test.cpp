@@ -97,6 +97,26 @@ TEST_F(KvmMachine, ATripleFaultStopsItAndLeavesTheConsole) {
     EXPECT_THAT([&] { machine.save(into_file); }, FailsWith("it has stopped"));
 }
 
+TEST_F(KvmMachine, ItGrowsAsTheGuestAsksAndStopsIfThatIsTooMuch) {
+    use_guest(
+        "\xbb\x00\xf0\xff\xcf"          // mov $0xcffff000, %ebx
+        "\xc7\x03\x02\x00\x00\x00"      // movl $2, CPUS(%ebx)
+        "\xc7\x43\x04\x00\x01\x00\x00"  // movl $256, MEMORY_MIB(%ebx)
+        "\xc6\x05\x00\x00\x00\x0f\x61"  // movb $'a', 0xf000000
+        "\xa0\x00\x00\x00\x0f"          // mov 0xf000000, %al
+        "\x66\xba\xf8\x03\xee"          // mov $0x3f8, %dx; out %al, %dx
+        "\xc7\x03\x05\x00\x00\x00"sv);  // movl $5, CPUS(%ebx)
+    config.memory_bytes = 512 << 20;
+    config.cpus = 4;
+    config.grows = true;
+    Machine machine(config, loop);
+    EXPECT_EQ(machine.descriptors().size(), 2);
+    run_to_stop(machine);
+    EXPECT_EQ(machine.console_tail(), "a");
+    EXPECT_EQ(machine.descriptors().size(), 3);
+    EXPECT_THAT(stops, testing::ElementsAre("the guest asked for 5 vCPUs, and may have 4"));
+}
+
 TEST_F(KvmMachine, NoInstructionRunsOnAThreadThatCannotBeConfined) {
     use_guest(wait_for_device);
     config.confine_vcpu_thread = [] { fail("refused"); };

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "executor/vm/checkpoint/saving.h"
+#include "executor/vm/host_size.h"
 #include "snapshot/mapped_memory.h"
 #include "snapshot/packing.h"
 #include "vmm/kvm/support.h"
@@ -25,15 +26,18 @@ void check_same_mounts(const std::vector<std::string>& saved, const std::vector<
 }  // namespace
 
 RestoreSource::RestoreSource(const Restoration& plan, const oci::Spec& spec, const VmSettings& settings)
-    : image(plan.image_folder), memory(plan.memory) {
+    : image(plan.image_folder), memory(plan.memory), size{image.index().memory_mib, image.index().cpus} {
     const snapshot::ImageIndex& index = image.index();
     vmm::kvm::check_processor(index.processor);
     if (index.firmware != name_firmware(settings))
         fail("the checkpoint has other firmware than the configuration file asks for with kernel and initrd");
-    if (index.memory_mib > settings.max_memory_mib || index.cpus > settings.max_cpus)
+    if (index.grows) size = {size_for(spec, settings, size_of_host()).memory_mib, index.cpus, true};
+    const VmSize bound{settings.max_memory_mib, index.cpus, index.grows};
+    if (index.memory_mib * mebibyte > bound.ram_bytes() || index.cpus > settings.max_cpus)
         fail("the checkpoint has {} MiB and {} vCPUs, which is beyond maxMemoryMiB or maxCpus",
              index.memory_mib, index.cpus);
-    within("linux.resources", [&] { check_fits(spec.resources, size(), std::nullopt); });
+    if (size.ram_bytes() < index.memory_mib * mebibyte) size.memory_mib = index.memory_mib;
+    within("linux.resources", [&] { check_fits(spec.resources, size, std::nullopt); });
     if (index.terminal != spec.process.terminal)
         fail("process.terminal: it must be {}, as in the checkpoint", index.terminal);
     check_same_mounts(index.mounts, describe_mounts(spec));

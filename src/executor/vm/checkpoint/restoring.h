@@ -12,12 +12,12 @@ struct RestoreSource {
     // Refuses one that is damaged, or does not suit this host or this config.
     RestoreSource(const Restoration& plan, const oci::Spec& spec, const VmSettings& settings);
 
-    VmSize size() const { return {image.index().memory_mib, image.index().cpus}; }
     void fill_stages(const std::vector<Stage>& fresh) const;
     void restore_files(GuestLink& link) const;  // Once the exports are there. The guest then runs.
 
     snapshot::Image image;
     MemoryMode memory;
+    VmSize size;
 };
 
 }  // namespace runcell::executor::vm

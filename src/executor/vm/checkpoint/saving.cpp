@@ -18,6 +18,7 @@ void receive_machine(Channel monitor, const Checkpointing& plan, snapshot::Image
     std::optional<protocol::MachineState> state;
     while (!(state = monitor.receive<std::optional<protocol::MachineState>>()))
         index.nameless_files.push_back(snapshot::pack_contents(image, monitor.take_fd()));
+    if (index.grows) index.memory_mib = state->memory_size / mebibyte;
     index.machine = std::move(state->machine);
     index.files = std::move(state->files);
     for (const oci::Mount& mount : plan.spec.mounts) {

@@ -14,6 +14,7 @@
 #include "container/init.h"
 #include "container/namespaces.h"
 #include "container/terminal.h"
+#include "executor/vm/host_size.h"
 #include "executor/vm/launch/admission.h"
 #include "executor/vm/launch/pod.h"
 #include "executor/vm/launch/volumes.h"
@@ -196,9 +197,10 @@ public:
     void resume(const GuestLink& link, const protocol::CreateContainer& fresh) {
         const std::string resources =
             resources_for_guest(Field(creation_.config)["linux"]["resources"].json()).dump();
-        connections_.spawn(link, protocol::ResumeContainer{fresh.id, fresh.seed, wall_time().count(),
-                                                           resources, fresh.hostname, fresh.domainname,
-                                                           fresh.namespaces, fresh.sockets});
+        connections_.spawn(
+            link, protocol::ResumeContainer{fresh.id, fresh.seed, wall_time().count(), resources,
+                                            fresh.hostname, fresh.domainname, fresh.namespaces, fresh.sockets,
+                                            fresh.machine, fresh.shares_host_loopback});
     }
 
     Pending finish() {
@@ -266,6 +268,10 @@ Pending launch_container(const MonitorPlan& plan, NetworkPlace place, const Subj
     with_guest(link, subject.folder, [&] {
         if (origin == nullptr) steps.await_network(link.timeout());
         protocol::CreateContainer request = steps.add_exports(link);
+        request.machine =
+            offer_for(launch.spec, plan.settings, plan.budget.size, size_allowed_to(steps.process().pid()));
+        // A kernel that cannot grow is too old for this as well.
+        request.shares_host_loopback = place.is_hosts && !creation.policy && plan.budget.size.grows;
         if (origin != nullptr) origin->restore_files(link);
         link.await_guest();
         phases::end("await-guest");

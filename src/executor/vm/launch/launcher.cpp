@@ -3,6 +3,7 @@
 #include "base/phases.h"
 #include "executor/network/namespace.h"
 #include "executor/network/policing.h"
+#include "executor/vm/host_size.h"
 #include "executor/vm/launch/admission.h"
 #include "executor/vm/launch/launch.h"
 #include "executor/vm/launch/pod.h"
@@ -47,20 +48,27 @@ public:
 
     std::unique_ptr<Duties> take_up_duties(const SupervisorContext& context) const override {
         if (pod_) return take_up_vm_duties(context, {0, member_host_memory}, std::nullopt);
-        return take_up_vm_duties(
-            context, {vm_.size.memory_mib * mebibyte, host_overhead(vm_.size, vm_.accelerator)}, network_);
+        return take_up_vm_duties(context, unlimited_memory_, network_);
     }
 
 private:
     oci::Resources admit_first(const oci::Spec& spec) {
         if (!origin_) check_firmware(settings_);
-        vm_.size = origin_ ? origin_->size() : size_for(spec, settings_);
+        const HostSize host = size_of_host();
+        vm_.size = origin_                      ? origin_->size
+                   : kernel_can_grow(settings_) ? size_for(spec, settings_, host)
+                                                : fixed_size_for(spec, settings_, host);
         vm_.accelerator = origin_ ? Accelerator::kvm : choose_accelerator(settings_);
         vm_.guest_timeout = settings_.guest_timeout;
         vm_.firmware = name_firmware(settings_);
         network_.is_hosts = is_on_host_network(spec.namespaces);
         network_.is_runtimes_own = is_runtimes_own(spec.namespaces);
-        oci::Resources resources = host_resources(spec.resources, vm_.size, vm_.accelerator);
+        const std::uint64_t taken_mib = origin_ ? origin_->image.index().memory_mib : 0;
+        budget_ = budget_for(vm_.accelerator, vm_.size, memory_limit(spec.resources), taken_mib);
+        const std::uint64_t usual =
+            vm_.size.grows ? offer_for(spec, settings_, vm_.size, host).usual_memory : vm_.size.ram_bytes();
+        unlimited_memory_ = {usual, budget_for(vm_.accelerator, vm_.size, usual, taken_mib).overhead()};
+        oci::Resources resources = host_resources(spec.resources, budget_);
         // Set once the guest is up: a small one would stretch the boot past its deadline.
         resources.cpu.quota.reset();
         resources.cpu.burst.reset();
@@ -85,9 +93,9 @@ private:
         const Fd saved = from_template ? templates.obtain() : Fd();
         phases::end("template");
         try {
-            return launch_container({settings_, vm_.accelerator, vm_.size, saved, launch.spec.process,
-                                     origin_, pod_memory_limit(launch.spec)},
-                                    network_, subject, launch, creation);
+            return launch_container(
+                {settings_, budget_, saved, launch.spec.process, origin_, pod_memory_limit(launch.spec)},
+                network_, subject, launch, creation);
         } catch (const GuestFailed&) {
             templates.discard();
             throw;
@@ -107,6 +115,8 @@ private:
 
     const VmSettings& settings_;
     VmState vm_;
+    Budget budget_{};
+    VmMemory unlimited_memory_;
     NetworkPlace network_;
     std::optional<Pod> pod_;
     std::optional<RestoreSource> origin_;

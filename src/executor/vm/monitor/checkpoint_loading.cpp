@@ -22,19 +22,19 @@ std::size_t size_in_huge_pages(const Extents& extents) {
 
 }  // namespace
 
-vmm::kvm::SavedMachine load_machine(const RestoreSource& origin, const Fd& fault,
+vmm::kvm::SavedMachine load_machine(const RestoreSource& origin, std::uint64_t room, const Fd& fault,
                                     std::optional<snapshot::Pager>& pager) {
     const snapshot::ImageIndex& index = origin.image.index();
     const std::size_t size = index.memory_mib * mebibyte;
     const bool huge = origin.memory == MemoryMode::huge_faults;
-    Mapping memory = huge ? Mapping::in_huge_pages(size, size_in_huge_pages(index.extents))
-                          : Mapping::in_small_pages(size);
+    Mapping memory = Mapping::for_guest(room);
+    if (huge) memory.overlay_huge_pages(size, size_in_huge_pages(index.extents));
     if (origin.memory == MemoryMode::file) {
         snapshot::map_checked_memory(origin.image, memory);
     } else {
         pager.emplace(origin.image, memory, huge ? huge_page_size : vmm::kvm::page_size, fault);
     }
-    return {std::move(memory), {index.extents, !huge}, index.machine};
+    return {std::move(memory), size, {index.extents, huge ? size : 0}, index.machine};
 }
 
 }  // namespace runcell::executor::vm

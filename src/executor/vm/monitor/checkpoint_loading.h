@@ -8,7 +8,7 @@
 namespace runcell::executor::vm {
 
 // Fills `pager` if the memory needs one, which must then outlive it.
-vmm::kvm::SavedMachine load_machine(const RestoreSource& origin, const Fd& fault,
+vmm::kvm::SavedMachine load_machine(const RestoreSource& origin, std::uint64_t room, const Fd& fault,
                                     std::optional<snapshot::Pager>& pager);
 
 }  // namespace runcell::executor::vm

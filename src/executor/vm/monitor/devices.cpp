@@ -20,8 +20,9 @@ vmm::MachineConfig Devices::in_machine(const VmSettings& settings, const VmSize&
                                        std::function<void(const std::string& reason)> on_stop) {
     return {.kernel = settings.kernel,
             .initrd = settings.initrd,
-            .memory_bytes = size.memory_mib * mebibyte,
+            .memory_bytes = size.ram_bytes(),
             .cpus = size.cpus,
+            .grows = size.grows,
             .devices = {&file_device, &vsock, &net},
             .confine_vcpu_thread = sandbox::confine_vcpu_thread,
             .on_stop = std::move(on_stop)};

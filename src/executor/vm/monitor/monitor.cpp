@@ -34,14 +34,16 @@ using namespace std::chrono_literals;
 class Monitor {
 public:
     // Acquires everything that it will need from the host.
-    Monitor(const MonitorPlan& plan, const container::Cgroup& cgroup, const Fd& fault, MonitorSockets sockets)
+    Monitor(const MonitorPlan& plan, const container::Cgroup& cgroup, const Fd& fault,
+            const BudgetFile& budget, MonitorSockets sockets)
         : fault_(fault),
           origin_(plan.origin),
-          jail_(plan.accelerator == Accelerator::kvm),
-          descriptor_budget_(claim_descriptors()),
+          grows_(plan.budget.size.grows),
+          jail_(plan.budget.accelerator == Accelerator::kvm),
+          descriptor_budget_(claim_descriptors(plan.budget.size.cpus)),
           broker_(std::move(sockets.broker)),
           devices_(loop_, jail_.take_own_descriptors(), descriptor_budget_),
-          tmpfs_(loop_, cgroup, tmpfs_terms(plan)),
+          tmpfs_(loop_, cgroup, tmpfs_terms(plan, budget)),
           network_(loop_, std::move(sockets.network_orders), std::move(sockets.network_relay),
                    [this](Fd stream) {
                        devices_.vsock.connect(
@@ -53,17 +55,17 @@ public:
         devices_.fuse.charge_to(tmpfs_);
         devices_.files.use_broker(std::bind_front(&BrokerClient::open, &broker_));
         fs::ChangeWatch& changes = *devices_.files.changes();
-        changes.open(watched_files(plan.size));
+        changes.open(plan.budget.watched_files());
         if (changes.group()) send_all(sockets.slow_to_close, "w", {changes.group().get()});
         const vmm::MachineConfig config = devices_.in_machine(
-            plan.settings, plan.size, [this](const std::string& reason) { end_in_fault(reason); });
+            plan.settings, plan.budget.size, [this](const std::string& reason) { end_in_fault(reason); });
         devices_.vsock.on_guest_ready = [this] {
             phases::end("boot");
             announce_guest();
         };
         exports_.on_first_removed = [this] { log_counts(); };
         devices_.vsock.on_guest_call = [this] { network_.open(); };
-        if (plan.accelerator == Accelerator::software) {
+        if (plan.budget.accelerator == Accelerator::software) {
             machine_ = vmm::qemu::launch(config, loop_);
         } else {
             auto machine = make_kvm_machine(plan, config);
@@ -102,9 +104,8 @@ private:
         bool awaits_guest = false, has_ports = false;
     };
 
-    TmpfsAccount::Terms tmpfs_terms(const MonitorPlan& plan) {
-        return {.overhead = host_overhead(plan.size, plan.accelerator),
-                .reserve = host_reserve(plan.size),
+    TmpfsAccount::Terms tmpfs_terms(const MonitorPlan& plan, const BudgetFile& budget) {
+        return {.budget = budget,
                 .pod_limit = plan.pod_memory_limit,
                 .guest_ram_in_tmpfs = [this] { return machine_->ram_in_tmpfs(); },
                 .connect_to_guest =
@@ -118,7 +119,7 @@ private:
             return std::make_unique<Machine>(
                 config, loop_, snapshot::load_template(plan.saved_machine, config.memory_bytes));
         if (!origin_) return std::make_unique<Machine>(config, loop_);
-        vmm::kvm::SavedMachine saved = load_machine(*origin_, fault_, pager_);
+        vmm::kvm::SavedMachine saved = load_machine(*origin_, config.memory_bytes, fault_, pager_);
         // The folder would lead out of the jail. This process never returns to their owner.
         for (const Fd* held : {&origin_->image.folder(), &origin_->image.file()}) ::close(held->get());
         return std::make_unique<Machine>(config, loop_, std::move(saved));
@@ -131,7 +132,7 @@ private:
         kvm_machine_->save([&](std::span<const std::byte> memory, const Extents& data, std::string state) {
             std::string files =
                 devices_.fuse.save([&](const Fd& file) { client.send(Answer(), {file.get()}); });
-            client.send(Answer({std::move(state), std::move(files), data}));
+            client.send(Answer({std::move(state), std::move(files), data, grows_ ? memory.size() : 0}));
             for (const Extent& run : data)
                 send_all(client.socket(), {reinterpret_cast<const char*>(&memory[run.offset]), run.size});
         });
@@ -223,12 +224,10 @@ private:
         client.channel.send_failure(error.what());
     }
 
-    // Relays leave connections over for exec and kill, and descriptors for locks.
+    // Relays leave some descriptors for files and locks.
     bool relay(Channel& helper, const protocol::StreamHeader& header) try {
         Fd stream = helper.take_fd();
-        const std::size_t limit =
-            std::min(virtio::VsockDevice::connection_limit * 3 / 4, descriptor_budget_ / 4);
-        if (devices_.vsock.connections() >= limit) return false;
+        if (devices_.vsock.connections() >= descriptor_budget_ - descriptor_budget_ / 8) return false;
         devices_.vsock.connect(std::move(stream), protocol::router_port, encode(header));
         return true;
     } catch (const SystemError&) {
@@ -254,6 +253,7 @@ private:
 
     const Fd& fault_;
     const std::optional<RestoreSource>& origin_;
+    const bool grows_;
     bool faulted_ = false;
     sandbox::MonitorJail jail_;
     EventLoop loop_;
@@ -275,6 +275,8 @@ private:
 SpawnedMonitor spawn_monitor(const MonitorPlan& plan, const Fd& state_folder, container::Cgroup& cgroup) {
     const Fd listener = listen_at(state_folder, protocol::monitor_socket);
     const Fd fault = open_file(protocol::fault_file, O_WRONLY | O_CREAT | O_EXCL, 0600, state_folder.get());
+    const BudgetFile budget(state_folder, plan.budget.accelerator, plan.budget.size);
+    budget.write(plan.budget);
     MonitorSockets own, supervisors;
     for (const auto end : {&MonitorSockets::slow_to_close, &MonitorSockets::network_orders,
                            &MonitorSockets::network_relay, &MonitorSockets::broker})
@@ -289,18 +291,18 @@ SpawnedMonitor spawn_monitor(const MonitorPlan& plan, const Fd& state_folder, co
             check(::setsid(), "start a session");
             ::prctl(PR_SET_NAME, "runcell-monitor");
             replace_standard_streams(open_file("/dev/null", O_RDWR));
-            close_all_except({creator.socket().get(), listener.get(), fault.get(), log::descriptor(),
-                              plan.saved_machine.get(), own.slow_to_close.get(), own.network_orders.get(),
-                              own.network_relay.get(), own.broker.get(),
+            close_all_except({creator.socket().get(), listener.get(), fault.get(), budget.file().get(),
+                              log::descriptor(), plan.saved_machine.get(), own.slow_to_close.get(),
+                              own.network_orders.get(), own.network_relay.get(), own.broker.get(),
                               plan.origin ? plan.origin->image.folder().get() : -1,
                               plan.origin ? plan.origin->image.file().get() : -1});
             // A guest's write must fail, not end the monitor.
             for (const int number : {SIGPIPE, SIGXFSZ}) std::signal(number, SIG_IGN);
             ::umask(0);
-            Monitor running(plan, cgroup, fault, std::move(own));
+            Monitor running(plan, cgroup, fault, budget, std::move(own));
             running.run(Channel(duplicate(creator.socket().get())), listener, plan.process.apparmor_profile);
             // The kernel takes it apart quicker than destructors would. QEMU, though, must be waited for.
-            if (plan.accelerator == Accelerator::kvm) ::_exit(0);
+            if (plan.budget.accelerator == Accelerator::kvm) ::_exit(0);
             return 0;
         } catch (const std::exception& error) {
             write_all(fault.get(), error.what());

@@ -4,15 +4,14 @@
 #include "base/process.h"
 #include "container/cgroup/cgroup.h"
 #include "executor/vm/checkpoint/restoring.h"
-#include "executor/vm/plan/sizing.h"
+#include "executor/vm/plan/budget.h"
 #include "executor/vm/vm_settings.h"
 
 namespace runcell::executor::vm {
 
 struct MonitorPlan {
     const VmSettings& settings;
-    Accelerator accelerator;
-    VmSize size;
+    Budget budget;                // Also has the accelerator and the size.
     const Fd& saved_machine;      // A template to resume, or none.
     const oci::Process& process;  // For the OOM score and the AppArmor profile.
     const std::optional<RestoreSource>& origin;

@@ -66,8 +66,10 @@ std::optional<TmpfsAccount::Reading> TmpfsAccount::measure() {
     const std::string counters = read_again(stat_file_);
     const std::uint64_t ram = std::max(ram_before, terms_.guest_ram_in_tmpfs());
     const auto counter = [&](std::string_view key) { return cgroup::keyed_number(counters, key); };
-    const Reading now{own ? less(*own, terms_.overhead) : *terms_.pod_limit, less(counter("shmem"), ram),
-                      unreclaimable_memory(counter)};
+    const Budget budget = terms_.budget.read();
+    const std::uint64_t limit = own ? less(*own, budget.overhead()) : *terms_.pod_limit;
+    const Reading now{limit, less(counter("shmem"), ram),
+                      less(limit + budget.overhead(), unreclaimable_memory(counter) + budget.reserve())};
     peak_usage_ = number_in(usage_file_);
     step_ = now.step();
     return now;
@@ -108,14 +110,12 @@ void TmpfsAccount::charge(const Growth& growth) {
                                                     : 0;
 
         const std::uint64_t within_limit = is_overdrawn_ ? 0 : less(now->limit, now->files + least_step);
-        const std::uint64_t in_cgroup =
-            less(now->limit + terms_.overhead, now->unreclaimable + terms_.reserve);
         if ((bytes > within_limit && !growth.is_write_back) || pauses == pauses_per_round * rounds) {
             allowance_ = 0;
             tell_guest(now);
             fs::refuse(ENOMEM);
         }
-        if (bytes <= in_cgroup) {
+        if (bytes <= now->room) {
             allowance_ = std::min(now->step(), less(within_limit, bytes));
             return tell_guest(now, is_tmpfs ? bytes : 0);
         }

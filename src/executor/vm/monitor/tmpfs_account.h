@@ -8,6 +8,7 @@
 
 #include "base/async_channel.h"
 #include "container/cgroup/cgroup.h"
+#include "executor/vm/budget_file.h"
 #include "fs/memory_account.h"
 #include "protocol/guest.h"
 
@@ -16,8 +17,8 @@ namespace runcell::executor::vm {
 class TmpfsAccount final : public fs::MemoryAccount {
 public:
     struct Terms {
-        std::uint64_t overhead = 0, reserve = 0;  // As sizing.h has them.
-        std::optional<std::uint64_t> pod_limit;   // For a cgroup that has no limit of its own.
+        const BudgetFile& budget;
+        std::optional<std::uint64_t> pod_limit;  // For a cgroup that has no limit of its own.
         std::function<std::uint64_t()> guest_ram_in_tmpfs;
         std::function<void(Fd stream)> connect_to_guest;
     };
@@ -31,7 +32,8 @@ public:
 private:
     struct Reading {
         std::uint64_t limit = 0;  // The workload's.
-        std::uint64_t files = 0, unreclaimable = 0;
+        std::uint64_t files = 0;
+        std::uint64_t room = 0;  // In the cgroup.
 
         // The cgroup is read again after this much has been written.
         std::uint64_t step() const;

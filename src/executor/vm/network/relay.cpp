@@ -32,7 +32,7 @@ public:
     // Acquires everything that it will need.
     NetworkRelay(NetworkRelayPlan& plan, bool host_network, MonitorLink& monitor) : monitor_(monitor) {
         if (host_network)
-            uplink_.emplace(plan.policy_filter && net::opens_host_loopback(plan.policy_filter->policy));
+            uplink_.emplace(!plan.policy_filter || net::opens_host_loopback(plan.policy_filter->policy));
         if (plan.policy_filter) {
             localhost_ports_ = net::localhost_ports(plan.policy_filter->policy);
             policy_filter_.emplace(loop_, std::move(*plan.policy_filter),

@@ -4,7 +4,6 @@
 #include <bit>
 
 #include "base/error.h"
-#include "container/guest_spec.h"
 
 namespace runcell::executor::vm {
 namespace {
@@ -12,12 +11,6 @@ namespace {
 constexpr std::uint64_t smallest_mib = 128;
 // A VM costs the host a share of its size, so beside a limit an annotation has only this much to choose from.
 constexpr std::uint64_t annotation_allowance_mib = 4096;
-
-// The guest's kernel, and its record of each page, come on top of the workload's limit.
-std::uint64_t needed_mib(std::uint64_t limit) {
-    const std::uint64_t limit_mib = limit / mebibyte + (limit % mebibyte != 0 ? 1 : 0);
-    return limit_mib + limit_mib / 32 + 64;
-}
 
 std::optional<std::uint64_t> usable_cpus(const oci::Cpu& cpu) {
     std::optional<std::uint64_t> count;
@@ -55,7 +48,38 @@ oci::Resources resources_to_hold(const oci::Spec& spec) {
     return resources;
 }
 
+std::uint64_t most_mib(const VmSettings& settings) {
+    return std::min(settings.max_memory_mib, vmm::most_usable_memory / mebibyte);
+}
+
+std::optional<std::uint64_t> annotated_mib(const oci::Spec& spec, const VmSettings& settings) {
+    return annotated(spec.annotations, "runcell.memory-mib", smallest_mib, most_mib(settings));
+}
+
+std::optional<std::uint64_t> annotated_cpus(const oci::Spec& spec, const VmSettings& settings) {
+    return annotated(spec.annotations, "runcell.cpus", 1, settings.max_cpus);
+}
+
+std::optional<std::uint64_t> usual_mib(const oci::Spec& spec, const VmSettings& settings) {
+    const auto chosen = annotated_mib(spec, settings);
+    return chosen ? chosen : settings.memory_mib;
+}
+
+bool has_cpuset(const oci::Resources& resources) {
+    return !resources.cpu.cpus.empty() || resources.unified.contains("cpuset.cpus");
+}
+
 }  // namespace
+
+std::uint64_t VmSize::ram_bytes() const {
+    // The offer can be a fraction of a MiB more.
+    return grows ? vmm::memory_to_provide((memory_mib + 1) * mebibyte, cpus) : memory_mib * mebibyte;
+}
+
+std::uint64_t mib_needed_for(std::uint64_t limit) {
+    const std::uint64_t limit_mib = limit / mebibyte + (limit % mebibyte != 0 ? 1 : 0);
+    return limit_mib + limit_mib / 32 + 64;
+}
 
 std::optional<std::uint64_t> memory_limit(const oci::Resources& resources) {
     const auto unified = resources.unified.find("memory.max");
@@ -68,91 +92,76 @@ std::optional<std::uint64_t> pod_memory_limit(const oci::Spec& spec) {
     return memory_limit(spec.resources) ? std::nullopt : memory_limit(resources_to_hold(spec));
 }
 
+VmSize size_for(const oci::Spec& spec, const VmSettings& settings, const HostSize& host) {
+    const std::uint64_t mib = std::max(usual_mib(spec, settings).value_or(0), host.memory_bytes / mebibyte);
+    const unsigned cpus = std::min(std::max(settings.cpus.value_or(1), host.cpus), settings.max_cpus);
+    return {.memory_mib = std::min(mib, most_mib(settings)),
+            .cpus = static_cast<unsigned>(annotated_cpus(spec, settings).value_or(cpus)),
+            .grows = true};
+}
+
+protocol::MachineOffer offer_for(const oci::Spec& spec, const VmSettings& settings, const VmSize& size,
+                                 const HostSize& allowed) {
+    if (!size.grows) return {};
+    const bool has_hosts_memory = size.memory_mib == allowed.memory_bytes / mebibyte;
+    const std::uint64_t most_memory = has_hosts_memory ? allowed.memory_bytes : size.memory_mib * mebibyte;
+    const auto usual = usual_mib(spec, settings);
+    const auto exact = annotated_cpus(spec, settings);
+    const std::uint64_t most_cpus = exact.value_or(
+        has_cpuset(spec.resources) ? allowed.cpus : std::max(allowed.cpus, settings.cpus.value_or(1)));
+    return {.usual_memory = usual ? *usual * mebibyte : most_memory,
+            .most_memory = most_memory,
+            .usual_cpus = exact ? size.cpus : settings.cpus.value_or(size.cpus),
+            .most_cpus = static_cast<std::uint32_t>(std::min<std::uint64_t>(most_cpus, size.cpus))};
+}
+
+bool changes_cpu_offer(const oci::Resources& resources, const Annotations& annotations) {
+    return has_cpuset(resources) && !annotations.contains("runcell.cpus");
+}
+
+VmSize fixed_size_for(const oci::Spec& spec, const VmSettings& settings, const HostSize& host) {
+    constexpr std::uint64_t unlimited_mib = 2048;
+    const oci::Resources resources = resources_to_hold(spec);
+    const std::optional<std::uint64_t> limit = memory_limit(resources);
+    const std::uint64_t needed = limit ? mib_needed_for(std::min(*limit, host.memory_bytes)) : 0;
+    const std::uint64_t asked =
+        annotated_mib(spec, settings)
+            .value_or(limit ? smallest_mib : settings.memory_mib.value_or(unlimited_mib));
+    if (const auto own = memory_limit(spec.resources))
+        check_annotation_allowed(spec.annotations, *own, settings);
+    const std::optional<std::uint64_t> usable = usable_cpus(resources.cpu);
+    const std::uint64_t cpus =
+        annotated_cpus(spec, settings)
+            .value_or(usable ? std::min<std::uint64_t>(*usable, host.cpus) : settings.cpus.value_or(1));
+    // Sizes come in a few classes, so that a few templates serve every container.
+    return {std::min(std::bit_ceil(std::max(asked, needed)), most_mib(settings)),
+            static_cast<unsigned>(std::clamp<std::uint64_t>(cpus, 1, settings.max_cpus))};
+}
+
 void check_annotation_allowed(const Annotations& annotations, std::uint64_t limit,
                               const VmSettings& settings) {
-    const std::uint64_t most =
-        std::max({std::bit_ceil(needed_mib(limit)), annotation_allowance_mib, settings.memory_mib});
+    const std::uint64_t most = std::max(
+        {std::bit_ceil(mib_needed_for(limit)), annotation_allowance_mib, settings.memory_mib.value_or(0)});
     if (annotated(annotations, "runcell.memory-mib", 0, UINT64_MAX) <= most) return;
     fail(
         "annotations.runcell.memory-mib: with a memory limit of {} MiB it can be at most {}, since a larger "
-        "VM "
-        "would take more of the host than that limit and the fixed overhead",
+        "VM would take more of the host than that limit and the fixed overhead",
         limit / mebibyte, most);
-}
-
-VmSize size_for(const oci::Spec& spec, const VmSettings& settings) {
-    const oci::Resources resources = resources_to_hold(spec);
-    const std::optional<std::uint64_t> limit = memory_limit(resources);
-    const std::uint64_t needed = limit ? needed_mib(*limit) : 0;
-    if (needed > settings.max_memory_mib) {
-        fail("linux.resources.memory.limit: it needs a VM of {} MiB, and the most allowed is {}", needed,
-             settings.max_memory_mib);
-    }
-    const std::uint64_t asked =
-        annotated(spec.annotations, "runcell.memory-mib", smallest_mib, settings.max_memory_mib)
-            .value_or(limit ? smallest_mib : settings.memory_mib);
-    if (const auto own = memory_limit(spec.resources))
-        check_annotation_allowed(spec.annotations, *own, settings);
-    const std::uint64_t cpus = annotated(spec.annotations, "runcell.cpus", 1, settings.max_cpus)
-                                   .value_or(usable_cpus(resources.cpu).value_or(settings.cpus));
-    // Sizes come in a few classes, so that a few templates serve every container.
-    return {std::min(std::bit_ceil(std::max(asked, needed)), settings.max_memory_mib),
-            static_cast<unsigned>(std::clamp<std::uint64_t>(cpus, 1, settings.max_cpus))};
 }
 
 void check_fits(const oci::Resources& resources, const VmSize& size,
                 std::optional<std::uint64_t> period_in_force) {
+    if (size.grows) return;
+    constexpr std::string_view cause = "and its kernel, which is not this release's, cannot grow";
     const std::optional<std::uint64_t> limit = memory_limit(resources);
-    if (limit && needed_mib(*limit) > size.memory_mib) {
-        fail(
-            "memory.limit: it needs a VM of {} MiB, and this one has {}; to leave room, create its first "
-            "container with the annotation runcell.memory-mib",
-            needed_mib(*limit), size.memory_mib);
+    if (limit && mib_needed_for(*limit) > size.memory_mib) {
+        fail("memory.limit: it needs a VM of {} MiB; this one has {}, {}", mib_needed_for(*limit),
+             size.memory_mib, cause);
     }
     const std::optional<std::uint64_t> cpus =
         usable_cpus({.quota = resources.cpu.quota,
                      .period = resources.cpu.period ? resources.cpu.period : period_in_force});
-    if (cpus > size.cpus) {
-        fail(
-            "cpu.quota: it needs {} vCPUs, and this VM has {}; to leave room, create its first container "
-            "with the annotation runcell.cpus",
-            *cpus, size.cpus);
-    }
-}
-
-std::uint64_t host_overhead(const VmSize& size, Accelerator accelerator) {
-    return ((accelerator == Accelerator::kvm ? 96 : 320) + size.memory_mib / 32) * mebibyte;
-}
-
-std::size_t watched_files(const VmSize& size) {
-    return std::min<std::size_t>(8192 + 8 * size.memory_mib, 100'000);
-}
-
-std::uint64_t host_reserve(const VmSize& size) {
-    return (32 + size.memory_mib / 256) * mebibyte;
-}
-
-oci::Resources host_resources(oci::Resources resources, const VmSize& size, Accelerator accelerator) {
-    const auto add_overhead = [&](std::optional<std::int64_t>& limit) {
-        const auto overhead = static_cast<std::int64_t>(host_overhead(size, accelerator));
-        if (limit && *limit > 0) limit = std::min(*limit, INT64_MAX - overhead) + overhead;
-    };
-    if (const auto limit = memory_limit(resources))
-        resources.memory.limit = std::min<std::uint64_t>(*limit, INT64_MAX);
-    add_overhead(resources.memory.limit);
-    add_overhead(resources.memory.swap);
-    resources.memory.check_before_update = false;
-    resources.devices.clear();
-    resources.pids_limit.reset();
-    std::erase_if(resources.unified,
-                  [](const auto& entry) { return container::is_limited_in_guest(entry.first); });
-    return resources;
-}
-
-oci::Resources member_host_resources(const oci::Resources& resources) {
-    oci::Resources limits;
-    if (memory_limit(resources)) limits.memory.limit = member_host_memory;
-    return limits;
+    if (cpus > size.cpus) fail("cpu.quota: it needs {} vCPUs; this VM has {}, {}", *cpus, size.cpus, cause);
 }
 
 }  // namespace runcell::executor::vm

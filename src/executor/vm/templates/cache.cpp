@@ -27,9 +27,10 @@ constexpr timespec seal{1, 0};
 // With the boot id in it, a template that a crash left unsynced is never looked for again.
 std::string name_for(const VmSettings& settings, const VmSize& size) {
     const std::string facts = current_boot_id() + vmm::kvm::host_identity() + stamp_of("/proc/self/exe") +
-                              stamp_of(settings.kernel) + stamp_of(settings.initrd);
+                              stamp_of(settings.kernel) + stamp_of(settings.initrd) + vmm::growth_arguments();
     const XXH128_hash_t hash = XXH3_128bits(facts.data(), facts.size());
-    return format("{}m-{}c-{:016x}{:016x}", size.memory_mib, size.cpus, hash.high64, hash.low64);
+    const std::uint64_t memory = size.grows ? vmm::boot_memory(size.cpus) : size.ram_bytes();
+    return format("{}m-{}c-{:016x}{:016x}", memory / mebibyte, size.cpus, hash.high64, hash.low64);
 }
 
 }  // namespace
@@ -63,7 +64,7 @@ Fd TemplateCache::open_if_sound() const try {
     if (status.st_uid != ::geteuid() || status.st_mode != (S_IFREG | 0400)) fail("it is not private");
     if (status.st_mtim.tv_sec != seal.tv_sec || status.st_mtim.tv_nsec != seal.tv_nsec)
         fail("it has been written to");
-    snapshot::read_template_index(file, size_.memory_mib * mebibyte);
+    snapshot::read_template_index(file, size_.ram_bytes());
     return file;
 } catch (const std::exception& error) {
     log::info(format("the template {} is unfit: {}", name_, error.what()));

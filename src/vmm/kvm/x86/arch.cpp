@@ -2,12 +2,14 @@
 
 #include <xxhash.h>
 
+#include "vmm/growth.h"
 #include "vmm/kvm/control.h"
 #include "vmm/kvm/x86/avx2_checksum.h"
 #include "vmm/kvm/x86/boot.h"
 #include "vmm/kvm/x86/chipset.h"
 #include "vmm/kvm/x86/cpu_state.h"
 #include "vmm/kvm/x86/cpuid.h"
+#include "vmm/kvm/x86/kernel_image.h"
 #include "vmm/kvm/x86/layout.h"
 #include "vmm/kvm/x86/msrs.h"
 #include "vmm/kvm/x86/ports.h"
@@ -56,8 +58,12 @@ std::uint64_t checksum(std::span<const std::byte> bytes) {
     return XXH3_64bits(bytes.data(), bytes.size());
 }
 
+bool kernel_can_grow(const Fd& kernel) {
+    return x86::has_growth_note(kernel);
+}
+
 void check_cpu_count(unsigned cpus) {
-    if (cpus == 0 || cpus > x86::cpu_limit) fail("a machine has 1 to {} vCPUs, not {}", x86::cpu_limit, cpus);
+    if (cpus == 0 || cpus > most_cpus) fail("a machine has 1 to {} vCPUs, not {}", most_cpus, cpus);
 }
 
 void check_memory_size(std::uint64_t size) {
@@ -75,28 +81,36 @@ void create_interrupt_controllers(const Fd& vm) {
 const VirtioLayout virtio_layout{x86::virtio_address, x86::first_virtio_line, x86::first_doorbell_port,
                                  x86::virtio_limit};
 
+const std::uint64_t growth_doorbell_address = x86::growth_doorbell_address;
+
 struct Platform::State {
-    const Vm& vm;
+    Vm& vm;
+    const virtio::GuestMemory& memory;
     const std::vector<std::uint32_t> msr_indexes;
     x86::Ports ports;
+    x86::Cpuid cpuid;  // What each vCPU's is made from.
 };
 
-Platform::Platform(const Fd& kvm, const Vm& vm, ConsoleTail& console)
-    : state_(new State{vm, x86::saved_msr_indexes(kvm), x86::Ports(console)}) {}
+Platform::Platform(const Fd& kvm, Vm& vm, const virtio::GuestMemory& memory, ConsoleTail& console)
+    : state_(new State{vm, memory, x86::saved_msr_indexes(kvm), x86::Ports(console)}) {}
 
 Platform::~Platform() = default;
 
 void Platform::boot(const Fd& kvm, const virtio::GuestMemory& memory, const MachineConfig& config,
                     const std::string& arguments) {
-    const x86::Cpuid supported = x86::supported_cpuid(kvm);
-    x86::check_addressable(supported, memory);
+    state_->cpuid = x86::supported_cpuid(kvm);
+    x86::check_addressable(state_->cpuid, state_->memory);
     const x86::EntryPoint entry = x86::load_linux(
         memory,
         {.kernel = config.kernel, .initrd = config.initrd, .arguments = arguments, .cpus = config.cpus});
-    const std::vector<Vcpu>& vcpus = state_->vm.vcpus();
-    for (unsigned index = 0; index < config.cpus; ++index)
-        x86::power_on(vcpus[index].fd, x86::guest_cpuid(supported, index, config.cpus));
-    x86::jump_to(vcpus.front().fd, entry);
+    add_vcpu();
+    x86::jump_to(state_->vm.vcpus().front().fd, entry);
+}
+
+void Platform::add_vcpu() {
+    Vm& vm = state_->vm;
+    const auto index = static_cast<unsigned>(vm.vcpus().size());
+    x86::power_on(vm.add_vcpu().fd, x86::guest_cpuid(state_->cpuid, index, vm.most_cpus()));
 }
 
 void Platform::handle_io(kvm_run& run) {
@@ -119,10 +133,19 @@ void Platform::restore(Archive& archive) {
     archive(state_->ports, cpus, chipset);
     archive.expect_end();
 
-    const Vm& vm = state_->vm;
-    if (cpus.size() != vm.vcpus().size()) fail("it has {} vCPUs, not {}", cpus.size(), vm.vcpus().size());
-    for (std::size_t index = 0; index < cpus.size(); ++index)
-        cpus[index].restore(vm.fd(), vm.vcpus()[index].fd);
+    Vm& vm = state_->vm;
+    if (cpus.empty()) fail("it has no vCPU");
+    state_->cpuid = cpus.front().cpuid();
+    x86::check_addressable(state_->cpuid, state_->memory);
+    while (vm.vcpus().size() < cpus.size()) vm.add_vcpu();
+    // KVM would start a later vCPU on a clock of its own, at this host's frequency.
+    if (!cpus.front().has_frequency_of(vm.vcpus().front().fd)) {
+        while (vm.vcpus().size() < vm.most_cpus()) add_vcpu();
+    }
+    for (std::size_t index = 0; index < vm.vcpus().size(); ++index) {
+        const Fd& vcpu = vm.vcpus()[index].fd;
+        index < cpus.size() ? cpus[index].restore(vm.fd(), vcpu) : cpus.front().restore_clock(vcpu);
+    }
     chipset.restore(vm.fd());
 }
 

@@ -47,20 +47,31 @@ std::uint32_t get_tsc_khz(const Fd& vcpu) {
     return control(vcpu, KVM_GET_TSC_KHZ, 0, "get a vCPU's frequency");
 }
 
+void set_tsc_khz(const Fd& vcpu, std::uint32_t khz) {
+    control(vcpu, KVM_SET_TSC_KHZ, static_cast<unsigned long>(khz), "set a vCPU's frequency");
+}
+
 }  // namespace
 
 void power_on(const Fd& vcpu, const Cpuid& cpuid) {
     set_cpuid(vcpu, cpuid);
     const kvm_msr_entry msrs[] = {
-        {.index = msr::tsc, .data = first_tsc},
         {.index = msr::misc_enable, .data = fast_strings | no_branch_trace_or_sampling},
         {.index = msr::default_memory_type, .data = write_back_by_default},
     };
     set_msrs(vcpu, msrs);
     enable_vector_state(vcpu, cpuid);
+
+    // KVM maps APIC ids to vCPUs before it lists a new one, and would drop the signal that wakes it.
+    kvm_lapic_state apic{};
+    control(vcpu, KVM_GET_LAPIC, &apic, "get a vCPU's APIC");
+    control(vcpu, KVM_SET_LAPIC, &apic, "set a vCPU's APIC");
 }
 
 void jump_to(const Fd& vcpu, const EntryPoint& entry) {
+    const kvm_msr_entry tsc{.index = msr::tsc, .data = first_tsc};
+    set_msrs(vcpu, std::span(&tsc, 1));
+
     kvm_sregs system{};
     control(vcpu, KVM_GET_SREGS, &system, "get a vCPU's system registers");
     system.cs = flat_segment(0x08, code_segment);
@@ -103,10 +114,7 @@ void CpuState::restore(const Fd& vm, const Fd& vcpu) const {
     set_cpuid(vcpu, cpuid_);
     // A new vCPU has this host's value, and KVM would accept any other.
     check_no_new_flaws(get_msrs(vcpu, std::span(&msr::arch_capabilities, 1)), msrs_);
-    // The host measures its frequency anew at each boot, and gets a slightly different one.
-    if (get_tsc_khz(vcpu) != tsc_khz_) {
-        control(vcpu, KVM_SET_TSC_KHZ, static_cast<unsigned long>(tsc_khz_), "set a vCPU's frequency");
-    }
+    if (!has_frequency_of(vcpu)) set_tsc_khz(vcpu, tsc_khz_);
     control(vcpu, KVM_SET_MP_STATE, &run_state_, "set a vCPU's run state");
     control(vcpu, KVM_SET_REGS, &general_, "set a vCPU's registers");
     control(vcpu, KVM_SET_SREGS, &system_, "set a vCPU's system registers");
@@ -118,6 +126,17 @@ void CpuState::restore(const Fd& vm, const Fd& vcpu) const {
     control(vcpu, KVM_SET_LAPIC, &apic_, "set a vCPU's APIC");
     set_msrs(vcpu, msrs_);
     control(vcpu, KVM_SET_VCPU_EVENTS, &events_, "set a vCPU's pending events");
+}
+
+void CpuState::restore_clock(const Fd& vcpu) const {
+    set_tsc_khz(vcpu, tsc_khz_);
+    const auto tsc = std::ranges::find(msrs_, msr::tsc, &kvm_msr_entry::index);
+    if (tsc != msrs_.end()) set_msrs(vcpu, std::span(tsc, 1));
+}
+
+// The host measures its frequency anew at each boot, and gets a slightly different one.
+bool CpuState::has_frequency_of(const Fd& vcpu) const {
+    return get_tsc_khz(vcpu) == tsc_khz_;
 }
 
 void CpuState::persist(Archive& archive) {

@@ -12,7 +12,7 @@
 
 namespace runcell::vmm::kvm::x86 {
 
-// Does for a new vCPU what firmware would.
+// Does for a new vCPU what firmware would. KVM gives it the TSC of those that exist.
 void power_on(const Fd& vcpu, const Cpuid& cpuid);
 
 // For the first vCPU. Linux wakes the others.
@@ -23,6 +23,9 @@ class CpuState {
 public:
     static CpuState capture(const Fd& vm, const Fd& vcpu, std::span<const std::uint32_t> msr_indexes);
     void restore(const Fd& vm, const Fd& vcpu) const;  // Into a new vCPU.
+    void restore_clock(const Fd& vcpu) const;          // Into one that was not saved.
+    bool has_frequency_of(const Fd& vcpu) const;
+    const Cpuid& cpuid() const { return cpuid_; }
     void persist(Archive& archive);
 
 private:

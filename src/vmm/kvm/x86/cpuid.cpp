@@ -82,14 +82,14 @@ void describe_cache(kvm_cpuid_entry2& entry, const Topology& topology) {
     if (!exists) return;
     const bool shared = (entry.eax >> 5 & 7) >= 3;
     set_bits(entry.eax, 14, 12, shared ? topology.ids() - 1 : 0);
-    if (entry.function == leaf::intel_caches) set_bits(entry.eax, 26, 6, topology.ids() - 1);
+    if (entry.function == leaf::intel_caches) set_bits(entry.eax, 26, 6, std::min(topology.ids() - 1, 63U));
 }
 
 void adjust(kvm_cpuid_entry2& entry, const Topology& topology, bool amd) {
     switch (entry.function) {
     case leaf::features:
         set_bits(entry.ebx, 24, 8, topology.apic_id);
-        set_bits(entry.ebx, 16, 8, amd ? topology.cores : topology.ids());
+        set_bits(entry.ebx, 16, 8, amd ? topology.cores : std::min(topology.ids(), 255U));
         entry.ecx &= ~(vmx | performance_capabilities);
         entry.ecx |= x2apic | tsc_deadline_timer | hypervisor;  // With that timer Linux needs no PIT.
         entry.edx = topology.cores > 1 ? entry.edx | several_threads : entry.edx & ~several_threads;

@@ -16,6 +16,7 @@ namespace runcell::vmm::kvm::x86 {
 namespace {
 
 constexpr Elf64_Word xen_phys32_entry = 18;  // XEN_ELFNOTE_PHYS32_ENTRY
+constexpr Elf64_Word runcell_growth = 1;
 
 std::vector<Elf64_Phdr> read_segments(const Fd& file) {
     const auto file_size = static_cast<std::uint64_t>(status_of(file).st_size);
@@ -38,30 +39,32 @@ std::vector<Elf64_Phdr> read_segments(const Fd& file) {
     return segments;
 }
 
-std::optional<std::uint32_t> find_entry_in_notes(const Fd& file, const Elf64_Phdr& notes) {
+// Gives the low half of a value that is wider.
+std::optional<std::uint32_t> find_note(const Fd& file, const std::vector<Elf64_Phdr>& segments,
+                                       std::string_view owner, Elf64_Word type) {
     const auto padded = [](std::uint64_t size) { return (size + 3) / 4 * 4; };
-    struct EntryNote {
-        Elf64_Nhdr header;
-        char name[4];
-        std::uint32_t address;  // The low half, if the value is wider.
-    };
-    for (std::uint64_t offset = 0; offset + sizeof(EntryNote) <= notes.p_filesz;) {
-        const auto [header, name, address] = read_at<EntryNote>(file, notes.p_offset + offset);
-        if (header.n_type == xen_phys32_entry && header.n_namesz == sizeof name &&
-            std::memcmp(name, "Xen", sizeof name) == 0 && header.n_descsz >= sizeof address) {
-            return address;
+    const std::uint64_t value_offset = sizeof(Elf64_Nhdr) + padded(owner.size() + 1);
+    for (const Elf64_Phdr& notes : segments) {
+        if (notes.p_type != PT_NOTE) continue;
+        for (std::uint64_t offset = 0; offset + value_offset + sizeof(std::uint32_t) <= notes.p_filesz;) {
+            const std::uint64_t start = notes.p_offset + offset;
+            const auto header = read_at<Elf64_Nhdr>(file, start);
+            offset += sizeof header + padded(header.n_namesz) + padded(header.n_descsz);
+            if (header.n_type != type || header.n_namesz != owner.size() + 1 ||
+                header.n_descsz < sizeof(std::uint32_t))
+                continue;
+            std::string name(owner.size(), '\0');
+            read_at(file, start + sizeof header, std::span(name));
+            if (name == owner) return read_at<std::uint32_t>(file, start + value_offset);
         }
-        offset += sizeof header + padded(header.n_namesz) + padded(header.n_descsz);
     }
     return std::nullopt;
 }
 
 std::uint32_t find_entry(const Fd& file, const std::vector<Elf64_Phdr>& segments) {
-    for (const Elf64_Phdr& segment : segments) {
-        if (segment.p_type != PT_NOTE) continue;
-        if (const auto entry = find_entry_in_notes(file, segment)) return *entry;
-    }
-    fail("it has no PVH entry point: build it with CONFIG_PVH=y");
+    const auto entry = find_note(file, segments, "Xen", xen_phys32_entry);
+    if (!entry) fail("it has no PVH entry point: build it with CONFIG_PVH=y");
+    return *entry;
 }
 
 void load_segment(const Fd& file, const Elf64_Phdr& segment, std::span<std::byte> low_memory) {
@@ -74,6 +77,10 @@ void load_segment(const Fd& file, const Elf64_Phdr& segment, std::span<std::byte
 }
 
 }  // namespace
+
+bool has_growth_note(const Fd& file) {
+    return find_note(file, read_segments(file), "runcell", runcell_growth).has_value();
+}
 
 LoadedKernel load_kernel_image(const Fd& file, const virtio::GuestMemory& memory) {
     const std::vector<Elf64_Phdr> segments = read_segments(file);

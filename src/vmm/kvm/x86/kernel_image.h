@@ -12,6 +12,8 @@ struct LoadedKernel {
     std::uint64_t end;    // The first address above the kernel.
 };
 
+bool has_growth_note(const Fd& file);  // See firmware/patches/growth-base.patch.
+
 // Reads an ELF vmlinux to its physical addresses, in memory that is still all zeros.
 LoadedKernel load_kernel_image(const Fd& file, const virtio::GuestMemory& memory);
 

@@ -16,6 +16,7 @@ inline constexpr std::uint64_t extended_memory_start = 0x100000;
 
 // The hole below 4 GiB. RAM that would lie in it continues above it.
 inline constexpr std::uint64_t hole_start = 0xc0000000;
+inline constexpr std::uint64_t growth_doorbell_address = 0xcffff000;
 inline constexpr std::uint64_t virtio_address = 0xd0000000;
 inline constexpr std::uint32_t io_apic_address = 0xfec00000;
 inline constexpr std::uint32_t local_apic_address = 0xfee00000;
@@ -29,8 +30,6 @@ inline constexpr unsigned first_virtio_line = 5;
 inline constexpr std::size_t virtio_limit = isa_lines - first_virtio_line;
 
 inline constexpr std::uint16_t first_doorbell_port = 0x1000;  // Four for each device.
-
-inline constexpr unsigned cpu_limit = 64;  // What CPUID leaf 4 can describe.
 
 void check_memory_size(std::uint64_t size);
 

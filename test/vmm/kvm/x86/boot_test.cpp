@@ -6,6 +6,7 @@
 
 #include "test/support/scratch.h"
 #include "test/vmm/kvm/fixtures.h"
+#include "vmm/growth.h"
 #include "vmm/kvm/mapping.h"
 #include "vmm/kvm/support.h"
 #include "vmm/kvm/x86/cpuid.h"
@@ -129,7 +130,7 @@ TEST(Boot, AnInitrdOrArgumentsThatDoNotFitAreRefused) {
 
 TEST(Boot, TheMpTableListsEveryCpuAndLine) {
     Guest guest;
-    guest.cpus = cpu_limit;
+    guest.cpus = most_cpus;
     guest.boot();
     ASSERT_EQ(guest.text(mp_table_address, 4), "_MP_");
     EXPECT_EQ(guest.byte_sum(mp_table_address, 16), 0);
@@ -153,7 +154,7 @@ TEST(Boot, TheMpTableListsEveryCpuAndLine) {
         entry += type == 0 ? 20 : 8;
     }
     EXPECT_EQ(entry, table + length);
-    EXPECT_EQ(cpus, cpu_limit);
+    EXPECT_EQ(cpus, most_cpus);
     EXPECT_EQ(lines, isa_lines);
 }
 
