@@ -5,6 +5,6 @@ metadata:
 handler: runcell
 overhead:
   podFixed:
-    # What the host allows a VM of 2 GiB on kvm, beyond its containers' limits.
+    # What the host allows a VM that uses 2 GiB on kvm, beyond its containers' limits.
     memory: 160Mi
     cpu: 100m
