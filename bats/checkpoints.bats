@@ -134,6 +134,7 @@ ten_clones_go_on() {
     run -9 runcell wait "$ID-2"
 }
 
+# bats test_tags=hosts
 @test "a machine that has grown is cloned whole, and its clone grows on" {
     add_program touch-memory
     workload 'dd if=/dev/urandom of=/dev/shm/kept bs=1M count=40 2>/dev/null; md5sum /dev/shm/kept >/dev/sum; taskset 2 true
@@ -286,7 +287,7 @@ ten_clones_go_on() {
     is_refused "the checksum of its index is wrong"
     truncate --size -1 checkpoint/runcell.image
     is_refused "cut short"
-    printf '\3' | dd of=checkpoint/runcell.image bs=1 seek=8 conv=notrunc status=none
+    printf '\77' | dd of=checkpoint/runcell.image bs=1 seek=8 conv=notrunc status=none
     is_refused "newer release"
     restore_good
     echo "{\"initrd\": \"$FIXTURES/bin/firmware/initrd\"}" >settings.json

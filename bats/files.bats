@@ -129,6 +129,7 @@ has_got() { [[ $(grep -c got "$2.out") == "$1" ]]; }
     same "$output" "${ways[@]/%/ synced EIO}" "dd: error writing '/full/file': No space left on device" "8 0"
 }
 
+# bats test_tags=hosts
 @test "the host's changes show at once in a bind mount and in the root" {
     echo old | tee {data,rootfs}/{same-size,removed,replaced,grown} single
     add_bind single /single

@@ -123,7 +123,7 @@ load helpers
     same "$(runcell list --quiet)" "$ID" "${ID}2"
     same "$(runcell list -f json | jq -r '.[] | "\(.status) \(.annotations["a.b"])"')" "created c" "running c"
     run -0 runcell list
-    [[ ${lines[0]} =~ ^ID\ +PID\ +STATUS\ +BUNDLE\ +CREATED\ +OWNER$ ]]
+    [[ ${lines[0]} =~ ^ID\ +PID\ +STATUS\ +BUNDLE\ +CREATED\ +OWNER\ +EXECUTOR\ +ACCEL\ +CPUS\ +MIB$ ]]
     [[ ${lines[1]} =~ ^$ID\ +[0-9]+\ +created\ +$BUNDLE\  ]]
 }
 

@@ -3,6 +3,7 @@
 load helpers
 load cgroups
 
+# bats test_tags=hosts
 @test "only the offender dies of OOM, and an engine can tell" {
     workload 'sleep 600' "$(limit_memory 32)"
     launch "$ID"
@@ -42,6 +43,7 @@ load cgroups
     rm data/large
 }
 
+# bats test_tags=hosts
 @test "memory that the workload frees goes back to the host" {
     only_in_vm
     workload 'sleep 600'
@@ -120,7 +122,9 @@ load cgroups
     lists_both() { [[ $(runcell ps "$ID" | grep -cE '^root +[0-9]+ +[0-9]+ +[0-9]+ [0-9:]{5} \? +00:00:0. sleep 50[12]$') -eq 2 ]]; }
     eventually lists_both
     runcell ps --format json "$ID" | jq --exit-status "index($(state_of pid))"
-    for pid in $(runcell ps --format json "$ID" | jq '.[]'); do grep -q "$ID" "/proc/$pid/cgroup"; done
+    pids=$(runcell ps --format json "$ID" | jq --raw-output 'join(",")')
+    same "$(ps -o args= -p "$pids" | cut -c-9 | xargs)" "sh -c sle sleep 501 sleep 502"
+    for pid in ${pids//,/ }; do grep -q "$ID" "/proc/$pid/cgroup"; done
     runcell kill --all "$ID" TERM
     eventually has_printed "all ended"
     has_status running

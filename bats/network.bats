@@ -257,11 +257,9 @@ our_processes() { pgrep --list-name --full -- "--root $STATE" | cut -d' ' -f2 | 
     contains "$output" "eth0: make a tap: the host has no /dev/net/tun"
     same "$(describe_namespace)" "$before"
 
-    use_namespace '{type: "network"}'
-    create_with_namespace
-    inside ip -batch - <<<$'tuntap add vpn0 mode tun\nlink set vpn0 up'
-    run -1 runcell start "$ID"
-    contains "$output" "vpn0 is not Ethernet"
+    inside ip xfrm policy add dir out dst 192.0.2.1 tmpl proto esp mode transport
+    run -1 runcell run "$ID"
+    contains "$output" "the network namespace has an IPsec policy"
 }
 
 @test "a route keeps all its next hops" {
@@ -281,44 +279,92 @@ our_processes() { pgrep --list-name --full -- "--root $STATE" | cut -d' ' -f2 | 
     eventually has_one_hop
 }
 
-@test "rules that a VM would skip are refused at create and at start" {
-    only_in_vm
-    workload 'echo it ran'
-    create_with_namespace
-    inside iptables-nft -A OUTPUT -p tcp -j DROP
-    run -1 runcell start "$ID"
-    contains "$output" "packets would skip, in nftables' chain \"ip filter OUTPUT\""
-    runcell delete --force "$ID"
-
+# bats test_tags=hosts
+@test "a firewall in the namespace holds in both directions, whatever the workload does" {
     use_finished_namespace
-    inside iptables-legacy -t nat -A OUTPUT -p tcp -j REDIRECT --to-ports 15001
-    run -1 runcell run "$ID"
-    contains "$output" "iptables-legacy's chain OUTPUT in table nat"
-    nothing_is_left
+    serve outside tcp::::7 udp::::7 tcp::::8 udp::::8
+    inside nft 'table inet guard {
+        chain in { type filter hook input priority 0; policy drop;
+            ct state established,related accept; meta l4proto ipv6-icmp accept; iif lo accept; tcp dport 80 accept; reject with tcp reset; }
+        chain out { type filter hook output priority 0; th dport 8 reject; }; }'
+    workload 'netcheck serve tcp::::81 >/dev/null & exec netcheck serve tcp::::80' "$(with_capabilities NET_ADMIN NET_RAW)"
+    launch "$ID"
+    eventually has_printed ready
+    same "$(within sh -c 'netcheck call tcp:192.0.2.1:7 300000; netcheck call udp:2001:db8::1:7 3000
+        netcheck call tcp:2001:db8::1:7 300000; ping -c 1 192.0.2.1 | grep -c "bytes from"')" "from 192.0.2.2" "from [2001:db8::2]"{,} 1
+    same "$(outside "$NETCHECK" call tcp:192.0.2.2:80 300000)" "from 192.0.2.1"
+    same "$(outside "$NETCHECK" call tcp:2001:db8::2:80)" "from [2001:db8::1]"
+    run -1 outside "$NETCHECK" call tcp:192.0.2.2:81
+    contains "$output" refused
+    for place in tcp:192.0.2.1:8 udp:192.0.2.1:8 tcp:2001:db8::1:8; do
+        run -1 within netcheck call "$place"
+        contains "$output" refused
+    done
 }
 
-@test "rules that come while the container runs are not bypassed" {
+@test "rules hold whenever they come, and connections go on" {
+    use_finished_namespace
+    serve outside tcp::::7 tcp::::8
+    for program in iptables-nft iptables-legacy; do
+        workload 'while read -r line; do echo "$line"; done </data/keys | nc 192.0.2.1 8'
+        mkfifo data/keys
+        exec {keys}<>data/keys
+        launch "$ID"
+        eventually has_printed from
+        inside "$program" -A OUTPUT -p tcp --dport 7 -j REJECT
+        is_refused() { [[ $(within netcheck call tcp:192.0.2.1:7 2>&1) == *refused ]]; }
+        eventually is_refused
+        echo later >&"$keys"
+        eventually has_printed later
+        inside "$program" -F OUTPUT
+        within netcheck call tcp:192.0.2.1:7
+        remove_containers
+        exec {keys}<&-
+        rm data/keys
+    done
+}
+
+# bats test_tags=hosts
+@test "a mesh's rules send both directions to its proxy, which learns where they were going and is itself let through" {
     use_finished_namespace
     serve outside tcp::::7
-    workload 'sleep 600'
-    runcell --log log run --detach "$ID" </dev/null &>"$ID.out"
-    is_wired() { inside ip link show runcell0 &>/dev/null; }
-    if [[ $WAY != host ]]; then
-        for program in iptables-nft iptables-legacy; do
-            inside "$program" -A OUTPUT -p tcp --dport 7 -j DROP
-            eventually no_longer is_wired
-            inside "$program" -F OUTPUT
-            eventually is_wired
-        done
-        contains "$(<log)" "packets would skip"
-    fi
+    inside iptables-nft -t nat -A PREROUTING -p tcp -j REDIRECT --to-ports 15006
+    inside iptables-nft -t nat -A OUTPUT -p tcp ! -o lo -m owner ! --uid-owner 1337 -j REDIRECT --to-ports 15001
+    workload 'netcheck intercept tcp:0.0.0.0:15001 & exec netcheck intercept tcp:0.0.0.0:15006'
+    launch "$ID"
+    for port in 15001 15006; do eventually listens "$port"; done
+    same "$(outside "$NETCHECK" call tcp:192.0.2.2:8080)" "for 192.0.2.2:8080"
+    same "$(within netcheck call tcp:192.0.2.1:7 100000)" "for 192.0.2.1:7"
+    same "$(runcell exec --user 1337 "$ID" netcheck call tcp:192.0.2.1:7)" "from 192.0.2.2"
+}
 
-    # Those on the device itself hold.
+@test "rules on the interface itself hold, and leave its frames as they are" {
+    use_finished_namespace
+    serve outside tcp::::7
     inside nft 'table netdev guard {
         chain in { type filter hook ingress device eth0 priority 100; tcp sport 7 counter; }
         chain out { type filter hook egress device eth0 priority 0; tcp dport 7 counter; }; }'
-    eventually within netcheck call tcp:192.0.2.1:7
+    workload 'sleep 600'
+    launch "$ID"
+    within netcheck call tcp:192.0.2.1:7
     same "$(inside nft list table netdev guard | grep -c 'packets [1-9]')" 2
+    no_longer pgrep --exact runcell-router
+}
+
+@test "an interface with no Ethernet headers carries the container's traffic" {
+    use_finished_namespace
+    serve outside tcp::::7
+    outside ip -batch - <<<'tuntap add far0 mode tun
+        address add 198.51.100.1/24 dev far0
+        link set far0 up'
+    inside ip -batch - <<<'tuntap add vpn0 mode tun
+        address add 198.51.100.2/24 dev vpn0
+        link set vpn0 up'
+    "$NETCHECK" tunnel "/run/netns/far$ID" far0 "$NAMESPACE" vpn0 3>&- &
+    SERVERS+=($!)
+    workload 'sleep 600'
+    launch "$ID"
+    same "$(within netcheck call tcp:198.51.100.1:7 100000)" "from 198.51.100.2"
 }
 
 @test "a VM outlasts a time in which its processes have no descriptor left" {

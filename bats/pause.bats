@@ -14,6 +14,7 @@ begin_mapping() {
     eventually has_printed ready
 }
 
+# bats test_tags=hosts
 @test "what was written through a mapping is on the host while paused, and after a kill" {
     begin_mapping
     runcell pause "$ID"
@@ -24,6 +25,7 @@ begin_mapping() {
     same "$(cat rootfs/file data/file)" new new
 }
 
+# bats test_tags=hosts
 @test "pause holds without the guest's help, and delete then loses nothing of a mapping" {
     only_in_vm
     begin_mapping

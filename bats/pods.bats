@@ -139,30 +139,78 @@ first() { runcell exec "$FIRST" "$@"; }
     first true
 }
 
-@test "a pod's VM grows as members join, and ends with its first container" {
+@test "a pod's VM grows as members join" {
     only_in_vm
     launch_first '.annotations["runcell.memory-mib"] = "128"'
-    workload 'dd if=/dev/zero of=/dev/null bs=200M count=1 && echo used && exec sleep 600' \
-        '.linux.resources.memory.limit = 268435456'
+    workload 'dd if=/dev/zero of=/dev/null bs=200M count=1' '.linux.resources.memory.limit = 268435456'
+    runcell run "$ID"
+}
+
+# bats test_tags=hosts
+@test "a VM lives until its last container ends, under its limits, and leaves nothing" {
+    launch_first '.linux.resources.memory.limit = 134217728'
+    workload 'cat /proc/sys/kernel/random/boot_id >/data/boot; exec netcheck serve tcp:127.0.0.1:80'
     launch "$ID"
-    eventually has_printed used
+    eventually has_printed ready
     runcell kill "$FIRST" KILL
-    run -255 runcell wait "$ID"
-    contains "$output" "its VM ended with container $FIRST"
-    remove_containers
+    run -137 runcell wait "$FIRST"
+    runcell delete "$FIRST"
+    same "$(runcell list --quiet)" "$ID"
+    same "$(find /sys/fs/cgroup -name "$FIRST")" ""
+    [[ $WAY == host ]] || run -137 runcell exec "$ID" dd if=/dev/zero of=/dev/null bs=200M count=1
+
+    FIRST=$ID share ipc uts network
+    workload 'cmp /data/boot /proc/sys/kernel/random/boot_id && netcheck call tcp:127.0.0.1:80'
+    same "$(runcell run "$ID-later")" "from 127.0.0.1"
+    runcell delete --force "$ID"
+    eventually has_no_process
+    same "$(find /sys/fs/cgroup -name '*runcell-vm-*')" ""
     nothing_is_left
 }
 
-@test "the sandbox of a Podman pod lets its members end in their own time" {
-    launch_first '.process.args[2] = "trap \"echo leaving; exit 0\" TERM; echo ready; sleep 600 & wait"'
+@test "a pod that is made of namespaces alone has one VM, which no member's limit or end holds back" {
+    local kind
+    for kind in ipc uts network; do
+        touch "$kind"
+        unshare "--${kind%work}=$kind" true
+        edit_config --arg type "$kind" --arg path "$PWD/$kind" '.linux.namespaces |= map(select(.type != $type)) + [{$type, $path}]'
+    done
+    nsenter --net=network ip link set lo up
+    edit_config 'del(.hostname)'
+    workload 'touch /dev/mqueue/queue; exec netcheck serve tcp:127.0.0.1:80' '.linux.resources.memory.limit = 33554432'
+    launch "$FIRST"
     eventually has_printed ready "$FIRST"
-    workload 'until [ -e /data/done ]; do sleep 0.1; done; exit 3' '.annotations."io.kubernetes.cri-o.SandboxID" = "pod"'
+    workload 'exec sleep 600' 'del(.linux.resources.memory)'
     launch "$ID"
-    runcell kill "$FIRST" TERM
-    eventually has_printed leaving "$FIRST"
-    runcell exec "$ID" touch /data/done
-    run -3 runcell wait "$ID"
-    run -0 runcell wait "$FIRST"
+    same "$(runcell exec "$ID" sh -c 'netcheck call tcp:127.0.0.1:80; dd if=/dev/zero of=/dev/null bs=100M count=1 2>&- && ls /dev/mqueue')" \
+        "from 127.0.0.1" queue
+    runcell pause "$FIRST"
+    runcell exec "$ID" true
+    runcell delete --force "$FIRST"
+    same "$(runcell exec "$ID" ls /dev/mqueue)" queue
+    runcell delete --force "$ID"
+    eventually has_no_process
+    nothing_is_left
+    umount ipc uts network
+}
+
+@test "each member keeps to its cpuset, and the VM to their union" {
+    (($(nproc) > 1)) || skip "there is one processor"
+    allowed() { sed -n 's/^Cpus_allowed_list:\t//p' "$@"; }
+    vm_runs_on() { [[ $WAY == host || $(allowed "/proc/$(state_of pid "$FIRST")/status") == "$1" ]]; }
+    launch_first
+    workload 'exec sleep 600' '.linux.resources.cpu = {cpus: "1", mems: "0"}'
+    launch "$ID"
+    same "$(runcell exec "$ID" cat /proc/1/status | allowed)" 1
+    vm_runs_on 1
+    edit_config '.linux.resources.cpu.cpus = "0"'
+    launch "$ID-other"
+    vm_runs_on 0-1
+    runcell delete --force "$ID-other"
+    vm_runs_on 1
+    runcell update --cpuset-cpus 0-1 "$ID"
+    same "$(runcell exec "$ID" nproc)" 2
+    vm_runs_on 0-1
 }
 
 @test "on the host's network, members are those that share the ipc namespace" {
@@ -182,8 +230,7 @@ first() { runcell exec "$FIRST" "$@"; }
         contains "$output" "$2"
         mv good.json config.json
     }
-    turned_away '.linux.resources.memory.limit = 4294967296' "linux.resources: memory.limit: it needs a VM of"
-    turned_away '.linux.resources.cpu.cpus = "0"' "cpu.cpus: it holds for a whole VM"
+    turned_away '.linux.resources.blockIO.weight = 100' "blockIO: it holds for a whole VM"
     turned_away '.linux.namespaces += [{type: "user"}] | .linux.uidMappings = [{containerID: 0, hostID: 100000, size: 1}]
         | .linux.gidMappings = .linux.uidMappings' "must share its user namespace"
     turned_away '(.linux.namespaces[] | select(.type == "network")) |= {type}' "with a process outside it"
@@ -195,15 +242,4 @@ first() { runcell exec "$FIRST" "$@"; }
     turned_away . "is paused"
     runcell resume "$FIRST"
     first true
-}
-
-@test "a member's mappings are written back when the first container ends its VM" {
-    launch_first
-    add_program mapper
-    echo old >data/file
-    workload 'exec mapper /data/file'
-    launch "$ID"
-    eventually has_printed ready
-    runcell delete --force "$FIRST"
-    same "$(<data/file)" new
 }

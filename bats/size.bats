@@ -57,6 +57,7 @@ annotate() { edit_config --arg key "runcell.$1" --arg value "$2" '.annotations[$
     [[ $WAY == host ]] || prints 1 "$COUNT_RUNNING_CPUS"
 }
 
+# bats test_tags=hosts
 @test "a processor starts when it is pinned to, when its topology is read, or when tasks queue" {
     only_in_vm
     annotate cpus 4

@@ -47,7 +47,7 @@ Container::Container(EventLoop& loop, std::unique_ptr<ContainerCgroup> own_cgrou
     const oci::Namespaces on_host = given.namespaces;
     spec_ = container::guest_spec(std::move(given), export_path(request.id));
     phases::end("config");
-    share_namespaces(on_host, neighbours);
+    share_namespaces(on_host, neighbours, request.adopts_ipc);
     if (spec_.namespaces.creates(CLONE_NEWUTS)) {
         spec_.hostname = request.hostname;
         spec_.domainname = request.domainname;
@@ -60,22 +60,25 @@ Container::Container(EventLoop& loop, std::unique_ptr<ContainerCgroup> own_cgrou
 }
 
 void Container::share_namespaces(const oci::Namespaces& on_host,
-                                 const std::vector<const Container*>& neighbours) {
+                                 const std::vector<const Container*>& neighbours, bool adopts_ipc) {
     using Ids = protocol::NamespaceIds;
     constexpr std::pair<int, std::uint64_t Ids::*> kinds[] = {
         {CLONE_NEWPID, &Ids::pid}, {CLONE_NEWIPC, &Ids::ipc}, {CLONE_NEWUTS, &Ids::uts}};
     for (const auto& kind : kinds) {
         const int flag = kind.first;
         if (on_host.joins(flag) == nullptr) continue;
+        const auto had_it = [&](const Container* other) {
+            return other->namespace_ids_.*kind.second == namespace_ids_.*kind.second;
+        };
+        const bool is_pods = adopts_ipc && (neighbours.empty() || std::ranges::any_of(neighbours, had_it));
         const auto holder = std::ranges::find_if(neighbours, [&](const Container* other) {
-            return other->namespace_ids_.*kind.second == namespace_ids_.*kind.second &&
-                   !other->first_.wait_for_exit(std::chrono::milliseconds(0));
+            return had_it(other) && !other->first_.wait_for_exit(std::chrono::milliseconds(0));
         });
         if (holder != neighbours.end()) {
             spec_.namespaces.created &= ~flag;
             spec_.namespaces.joined.push_back(
                 {flag, format("/proc/{}/ns/{}", (*holder)->first_.pid(), oci::namespace_kind(flag).file)});
-        } else if (flag != CLONE_NEWUTS) {
+        } else if (flag == CLONE_NEWPID || (flag == CLONE_NEWIPC && !is_pods)) {
             fail("linux.namespaces: a VM cannot share its {} namespace with a process outside it",
                  oci::namespace_kind(flag).name);
         }

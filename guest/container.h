@@ -45,7 +45,8 @@ public:
     std::function<void()> on_out_of_memory = [] {};
 
 private:
-    void share_namespaces(const oci::Namespaces& on_host, const std::vector<const Container*>& neighbours);
+    void share_namespaces(const oci::Namespaces& on_host, const std::vector<const Container*>& neighbours,
+                          bool adopts_ipc);
 
     protocol::NamespaceIds namespace_ids_;
     std::string keyring_;

@@ -60,6 +60,14 @@ void MachineSize::follow(const container::Cgroup& first,
     write_all(cpus_promise_.get(), format("{} {}", cpus, own.cpus != 0 ? std::min(own.cpus, cpus) : cpus));
 }
 
+void MachineSize::pin(const container::Cgroup& member, const std::string& cpuset) const {
+    if (cpuset.empty()) return;
+    const auto wanted = oci::parse_cpu_list(cpuset);
+    const auto shown = static_cast<std::size_t>(::get_nprocs());
+    const bool has_them = *std::ranges::max_element(wanted) < shown;
+    member.update({.cpu = {.cpus = has_them ? cpuset : format("0-{}", std::min(wanted.size(), shown) - 1)}});
+}
+
 std::optional<std::uint64_t> MachineSize::added_memory() const {
     if (offer_.most_memory == 0) return std::nullopt;
     struct sysinfo machine {};

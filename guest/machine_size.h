@@ -17,6 +17,9 @@ public:
     // After the offer, the containers or their limits have changed. Without an offer the size is fixed.
     void follow(const container::Cgroup& first, const std::vector<const container::Cgroup*>& members) const;
 
+    // Gives a member as many vCPUs as its cpuset has on the host, with the same numbers if there are such.
+    void pin(const container::Cgroup& member, const std::string& cpuset) const;
+
     std::optional<std::uint64_t> added_memory() const;  // In bytes.
 
 private:

@@ -70,14 +70,10 @@ void Server::handle(const protocol::CreateContainer& request, Channel& host) {
         network_.share_host_loopback(request.shares_host_loopback);
     }
     resize(created.get());
+    size_.pin(created->cgroup(), request.cpuset);
     const auto spawn = [&](const std::vector<int>& descriptors) { return created->spawn_first(descriptors); };
     const protocol::ProcessId first =
         add_task(created, request.streams, created->spec().process.terminal, spawn, host);
-    if (created == first_) tasks_.at(first).before_exit = [this] { save_members_mappings(); };
-    if (request.outlasts_sandbox) {
-        awaited_members_.insert(first);
-        hold_machine_for_members();
-    }
     // The host never has two of one id, but the last of this one's may still be on its way out.
     containers_[request.id] = created;
     created->on_out_of_memory = [this, first] {
@@ -119,6 +115,7 @@ void Server::handle(const protocol::UpdateResources& request, Channel& host) {
     updated->update(resources);
     if (request.most_cpus != 0) size_.limit_cpus(request.most_cpus);
     resize();
+    size_.pin(updated->cgroup(), request.cpuset);
     if (memory_.first_limit() != before) memory_.enforce();
     if (memory_.first_limit() < before) gather_free_memory();
     host.send(Done{});
@@ -203,7 +200,7 @@ protocol::ProcessId Server::add_task(const std::shared_ptr<Container>& owner,
     Task& task = tasks_.try_emplace(id, loop_, owner, streams, terminal, spawn).first->second;
     // Served first, so that the process is killed and reaped even if the host has left.
     const Channel reply = Channel::for_serving(duplicate(host.socket().get()));
-    task.serve(std::move(host), [this, id] { remove_task(id); });
+    task.serve(std::move(host), [this, id] { tasks_.erase(id); });
     phases::end("process");
     reply.send(protocol::Spawned{id, phases::recorded()});
     return id;
@@ -222,25 +219,6 @@ void Server::resize(const Container* joining) {
 // A new process would be born frozen, and init would wait for it for ever.
 void Server::refuse_if_paused() const {
     if (paused_) fail("cannot exec in a paused container");
-}
-
-// The host is about to take the machine away.
-void Server::save_members_mappings() const noexcept try {
-    if (cgroups_made_ == 1) return;
-    all_containers_.freeze();
-    write_back_mappings(all_containers_.pids());
-} catch (const std::exception& error) {
-    report_to_console(error.what());
-}
-
-void Server::remove_task(protocol::ProcessId id) {
-    tasks_.erase(id);
-    if (awaited_members_.erase(id) > 0) hold_machine_for_members();
-}
-
-void Server::hold_machine_for_members() {
-    if (const auto first = tasks_.find(first_task); first != tasks_.end())
-        first->second.withhold_exit(!awaited_members_.empty());
 }
 
 std::shared_ptr<Container> Server::find_container(const std::string& id) {

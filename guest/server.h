@@ -1,7 +1,6 @@
 #pragma once
 
 #include <map>
-#include <set>
 #include <string>
 
 #include "base/channel.h"
@@ -45,9 +44,6 @@ private:
                                  const Task::Spawn& spawn, Channel& host);
     void resize(const Container* joining = nullptr);
     void refuse_if_paused() const;
-    void save_members_mappings() const noexcept;
-    void remove_task(protocol::ProcessId id);
-    void hold_machine_for_members();
     std::shared_ptr<Container> find_container(const std::string& id);
     std::vector<const Container*> living_containers();
 
@@ -64,11 +60,10 @@ private:
     std::uint64_t last_caller_ = 0, answering_ = 0, last_to_pause_or_resume_ = 0;
     MachineSize size_;
     MemoryBudget memory_{loop_, all_containers_, spare_cgroup_->cgroup};
-    std::shared_ptr<Container> first_;  // The machine ends with it, so it is never taken apart.
+    std::shared_ptr<Container> first_;  // Its limits are the machine's, so it is never taken apart.
     std::map<std::string, std::weak_ptr<Container>> containers_;  // Each lasts as long as it has a task.
     std::map<protocol::ProcessId, Task> tasks_;
     protocol::ProcessId last_task_ = 0;
-    std::set<protocol::ProcessId> awaited_members_;  // The first task's exit would end them.
 };
 
 }  // namespace runcell::guest

@@ -122,21 +122,8 @@ void Task::report_exit() {
     if (status == 128 + SIGKILL) container_->look_for_oom();
     container_->note_exit(child_.process);
     streams_.finish();
-    untold_status_ = status;
-    tell_exit();
+    tell(protocol::Exited{static_cast<std::uint8_t>(status)});
     end_if_done();
-}
-
-void Task::withhold_exit(bool withheld) {
-    withheld_ = withheld;
-    tell_exit();
-}
-
-void Task::tell_exit() {
-    if (!untold_status_ || (withheld_ && untold_status_ != 128 + SIGKILL)) return;
-    before_exit();
-    tell(protocol::Exited{*untold_status_});
-    untold_status_.reset();
 }
 
 void Task::end_if_done() {

@@ -25,11 +25,6 @@ public:
     void attach(std::size_t stream, Fd connection) { streams_.attach(stream, std::move(connection)); }
     void tell(const protocol::Event& event);
 
-    // While this is set, an exit is kept from the host, unless it came of SIGKILL.
-    void withhold_exit(bool withheld);
-
-    std::function<void()> before_exit = [] {};  // Before the host is told of it.
-
     void hang_up();  // Kills the process. May destroy this.
 
     protocol::Held hold() const;  // Throws unless it could be resumed.
@@ -40,7 +35,6 @@ private:
     void start(const protocol::StartProcess& command);
     void report_start();
     void report_exit();
-    void tell_exit();
     void end_if_done();
 
     EventLoop& loop_;
@@ -54,8 +48,6 @@ private:
     bool starting_ = false;
     bool resumed_ = false;  // It is past the start barrier already, and frozen.
     bool exited_ = false;
-    bool withheld_ = false;
-    std::optional<std::uint8_t> untold_status_;
 };
 
 }  // namespace runcell::guest

@@ -4,7 +4,7 @@
 # Under Docker and under Podman.
 load helpers
 
-# bats test_tags=lab
+# bats test_tags=lab,hosts
 @test "run passes on three streams and a status, and --rm leaves nothing" {
     run -7 --separate-stderr engine_run --rm -i "$IMAGE" sh -c 'uname -r; cat; echo trouble >&2; exit 7' <<<typed
     is_expected_kernel "${lines[0]}"
@@ -61,6 +61,14 @@ load helpers
 }
 
 # bats test_tags=lab
+# bats test_tags=hosts
+@test "--device gives the guest's own /dev/fuse and /dev/net/tun" {
+    run -0 engine_run --rm --device /dev/fuse --device /dev/net/tun --cap-add NET_ADMIN "$IMAGE" \
+        sh -c 'stat -c %t:%T /dev/fuse && : <>/dev/fuse && tunctl -t tap7 >/dev/null && ls -d /sys/class/net/tap7'
+    same "$output" a:e5 /sys/class/net/tap7
+}
+
+# bats test_tags=hosts
 @test "a detached container logs, takes execs and signals, pauses, stops and restarts" {
     engine_run --detach --name "$NAME" "$IMAGE" sh -c 'trap "echo hung up" HUP; trap "exit 3" TERM
         echo >>/starts; echo "start $(wc -l </starts)"; while :; do sleep 1; done'
@@ -94,12 +102,13 @@ load helpers
     eventually is_healthy healthy
 }
 
+# bats test_tags=hosts
 @test "top shows the container's processes, and none of the machine's" {
     engine_run --detach --name "$NAME" "$IMAGE" sleep 4321
+    engine exec --detach --user 1234 "$NAME" sleep 4322
     run -0 engine top "$NAME"
-    ((${#lines[@]} > 1))
-    [[ $WAY != host ]] || contains "$output" "sleep 4321"
-    same "$(tail -n +2 <<<"$output" | grep -vE 'sleep 4321|runcell|qemu')" ""
+    same "$(tail -n +2 <<<"$output" | grep -oE '(sleep|runcell|qemu).*' | xargs)" "sleep 4321 sleep 4322"
+    [[ $ENGINE != docker ]] || grep -q '^1234 .*sleep 4322' <<<"$output"
 }
 
 @test "cp reaches a running container, both ways" {
@@ -113,7 +122,7 @@ load helpers
     [[ ! -e /given ]]
 }
 
-# bats test_tags=lab
+# bats test_tags=lab,hosts
 @test "--memory and --cpus hold, and update and stats reach them" {
     fill=(dd if=/dev/zero of=/dev/null bs=48M count=1)
     engine_run --detach --name "$NAME" --memory 60m --memory-swap 60m --cpus 1 "$IMAGE"
@@ -125,7 +134,7 @@ load helpers
     [[ $output =~ ^[1-9][0-9.]*[kKM]i?B ]]
 }
 
-# bats test_tags=lab
+# bats test_tags=lab,hosts
 @test "the engine can tell that a container ran out of memory" {
     run -137 engine_run --name "$NAME" --memory 32m --memory-swap 32m "$IMAGE" dd if=/dev/zero of=/dev/null bs=64M count=1
     # Under any runtime, this conmon leaves its note where this Podman does not look.

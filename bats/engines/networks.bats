@@ -6,7 +6,7 @@ load helpers
 
 address_on() { inspect "(index .NetworkSettings.Networks \"$1\").IPAddress" "${2:-$NAME}"; }
 
-# bats test_tags=lab
+# bats test_tags=lab,hosts
 @test "published TCP and UDP ports answer" {
     engine_run --detach --name "$NAME" -p 8080:80 -p 8053:53/udp "$IMAGE" \
         sh -c 'netcheck serve udp:0.0.0.0:53 & exec netcheck serve tcp:0.0.0.0:80'
@@ -17,7 +17,7 @@ address_on() { inspect "(index .NetworkSettings.Networks \"$1\").IPAddress" "${2
     netcheck call tcp:127.0.0.1:8080
 }
 
-# bats test_tags=lab
+# bats test_tags=lab,hosts
 @test "on a user-defined network, containers find each other and the outside by name" {
     engine network create "$NAME"
     engine_run --detach --name server --network "$NAME" "$IMAGE" netcheck serve tcp:0.0.0.0:80

@@ -8,6 +8,7 @@ load helpers
     contains "$(podman top "$NAME" -ef)" "sleep 4321"
 }
 
+# bats test_tags=hosts
 @test "a pod's containers share a kernel, a loopback, memory and volumes, and stop together" {
     podman pod create --name pod -p 8083:80
     engine_run --detach --pod pod --name "$NAME" -v shared:/shared "$IMAGE" sh -c 'trap "exit 3" TERM

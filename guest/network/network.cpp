@@ -24,6 +24,9 @@ Network::Network(EventLoop& loop, StreamRouter& router)
     router.on_inbound = [this](const net::Endpoint& target, Fd connection) {
         connect_inbound(target, std::move(connection));
     };
+    router.on_redirected = [this](const net::Endpoint& original, std::uint16_t port, Fd connection) {
+        router_.join(redirector_.connect(original, port), std::move(connection));
+    };
 }
 
 void Network::start_afresh() {

@@ -6,6 +6,7 @@
 #include "base/async_channel.h"
 #include "guest/network/links.h"
 #include "guest/network/listeners.h"
+#include "guest/network/redirector.h"
 #include "guest/network/resolver.h"
 #include "guest/network/stream_router.h"
 
@@ -36,6 +37,7 @@ private:
     EventLoop& loop_;
     StreamRouter& router_;
     Links links_;
+    Redirector redirector_;
     AsyncChannel channel_;
     ListenerWatch listener_watch_;
     std::map<net::Endpoint, Resolver> resolvers_;

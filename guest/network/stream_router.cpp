@@ -55,6 +55,8 @@ void StreamRouter::route(const StreamHeader& header, Fd connection) {
         return on_network_channel(std::move(connection));
     case StreamHeader::Kind::inbound:
         return on_inbound(header.target, std::move(connection));
+    case StreamHeader::Kind::redirected:
+        return on_redirected(header.target, static_cast<std::uint16_t>(header.ticket), std::move(connection));
     case StreamHeader::Kind::socket_channel:
         return;
     case StreamHeader::Kind::outbound:

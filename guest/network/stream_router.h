@@ -23,6 +23,8 @@ public:
     Taker on_network_channel;
     std::function<void(const protocol::Endpoint& target, Fd connection)> on_inbound;
 
+    std::function<void(const protocol::Endpoint& original, std::uint16_t port, Fd connection)> on_redirected;
+
     // Keeps a client until the host connects with the ticket, or refuses it. Closes it if too many wait.
     std::optional<protocol::Ticket> hold(Fd client);
     void refuse(protocol::Ticket ticket) { held_.erase(ticket); }

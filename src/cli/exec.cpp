@@ -19,7 +19,7 @@ constexpr Flag flags[] = {
     {"cap", "c", "CAP_NAME", "add a capability; may be repeated"},
     {"no-new-privs", "", "", "set no_new_privs"},
     {"apparmor", "", "PROFILE", "the AppArmor profile"},
-    {"process-label", "", "LABEL", "the SELinux label, which runcell refuses"},
+    {"process-label", "", "LABEL", "the SELinux label"},
     {"cgroup", "", "[CONTROLLERS:]PATH", "join this cgroup below the container's; may be repeated"},
     {"ignore-paused", "", "", "wait for a paused container to be resumed"},
     detach_flag,

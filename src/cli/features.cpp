@@ -18,7 +18,7 @@ int features(const Invocation&) {
                                        {"cgroup", cgroup},
                                        {"seccomp", oci::seccomp_features()},
                                        {"apparmor", enabled(true)},
-                                       {"selinux", enabled(false)},
+                                       {"selinux", enabled(true)},
                                        {"intelRdt", enabled(false)},
                                        {"mountExtensions", Json::object({{"idmap", enabled(true)}})}});
     print(Json::object(

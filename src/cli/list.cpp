@@ -1,6 +1,7 @@
 #include "base/log.h"
 #include "cli/command.h"
 #include "runtime/container.h"
+#include "runtime/vm_holder.h"
 
 namespace runcell::cli {
 namespace {
@@ -11,6 +12,7 @@ constexpr Flag flags[] = {{"format", "f", "table|json", "the format of the list"
 std::vector<Json> describe_all(const Settings& settings) {
     std::vector<Json> containers;
     for (const std::string& id : runtime::StateFolder::list(settings.root)) {
+        if (runtime::is_vm_holder(id)) continue;
         try {
             containers.push_back(runtime::Container(settings, id).describe());
         } catch (const runtime::NoSuchContainer&) {
@@ -22,17 +24,29 @@ std::vector<Json> describe_all(const Settings& settings) {
     return containers;
 }
 
+std::vector<std::string> cells_of(const Json& container) {
+    std::vector<std::string> cells;
+    for (const char* key : {"id", "pid", "status", "bundle", "created", "owner"})
+        cells.push_back(printable(container.find(key)->text()));
+    const Json& executor = *container.find("executor");
+    for (const char* key : {"name", "accelerator", "cpus", "memoryMiB"}) {
+        const Json* value = executor.find(key);
+        cells.push_back(value != nullptr ? printable(value->text()) : "-");
+    }
+    return cells;
+}
+
 std::string table_of(const std::vector<Json>& containers) {
-    const std::vector<std::string> titles = {"ID", "PID", "STATUS", "BUNDLE", "CREATED", "OWNER"};
-    std::vector<std::string> lines(containers.size() + 1);
-    for (const std::string& title : titles) {
-        std::vector<std::string> cells = {title};
-        for (const Json& container : containers) cells.push_back(printable(container.find(title)->text()));
+    std::vector<std::vector<std::string>> rows = {
+        split("ID PID STATUS BUNDLE CREATED OWNER EXECUTOR ACCEL CPUS MIB", ' ')};
+    std::ranges::transform(containers, std::back_inserter(rows), cells_of);
+    std::vector<std::string> lines(rows.size());
+    for (std::size_t column = 0; column < rows.front().size(); ++column) {
         std::size_t width = 9;
-        for (const std::string& cell : cells) width = std::max(width, cell.size());
-        for (std::size_t row = 0; row < cells.size(); ++row) {
-            lines[row] +=
-                title == titles.back() ? cells[row] + '\n' : format("{:<{}}", cells[row], width + 3);
+        for (const auto& cells : rows) width = std::max(width, cells[column].size());
+        for (std::size_t row = 0; row < rows.size(); ++row) {
+            const std::string& cell = rows[row][column];
+            lines[row] += column + 1 == rows[row].size() ? cell + '\n' : format("{:<{}}", cell, width + 3);
         }
     }
     return join(lines, "");

@@ -6,6 +6,7 @@
 
 #include "base/log.h"
 #include "base/phases.h"
+#include "base/process_title.h"
 #include "cli/command.h"
 #include "cli/global_flags.h"
 #include "cli/help.h"
@@ -80,6 +81,7 @@ int main(int argc, char** argv) {
         phases::begin("runtime");
         cli::settle_process();
         if (argc == 0) fail("no program name was given");
+        note_own_arguments({argv, argv + argc});
         return cli::dispatch(argv, {argv + 1, argv + argc}, failure_status);
     } catch (const std::exception& error) {
         log::error(error.what());

@@ -10,7 +10,7 @@ int ps(const Invocation& call) {
     const bool json = call.arguments.choice("format", {"table", "json"}) == "json";
     runtime::Container container(call.settings, call.id());
     const std::vector<std::string>& operands = call.arguments.operands();
-    print(json ? Json(container.host_pids()).dump() + '\n'
+    print(json ? Json(container.listed_pids()).dump() + '\n'
                : container.process_table({operands.begin() + 1, operands.end()}));
     return 0;
 }

@@ -19,9 +19,12 @@ bool stands_for_kernel_mount(const Mount& mount) {
            (mount.source == "/sys" || mount.source == "/proc" || mount.source == "/sys/fs/cgroup");
 }
 
-bool is_standard_device(const Mount& mount) {
+// An ordinary user's engine cannot make a device, and binds the host's instead.
+bool is_guests_device(const Mount& mount) {
+    constexpr std::string_view others[] = {"/dev/autofs", "/dev/fuse", "/dev/kmsg", "/dev/net/tun"};
     return mount.kind == Mount::Kind::bind &&
-           std::ranges::count(standard_devices(), mount.source, &oci::Device::path) > 0;
+           (std::ranges::count(standard_devices(), mount.source, &oci::Device::path) > 0 ||
+            std::ranges::count(others, mount.source) > 0);
 }
 
 Mount guest_mount(Mount mount, const std::string& root) {
@@ -45,7 +48,7 @@ bool is_mounted_in_guest(const Mount& mount) {
     constexpr std::string_view types[] = {"binfmt_misc", "bpf",        "cgroup",    "cgroup2", "debugfs",
                                           "devpts",      "devtmpfs",   "hugetlbfs", "mqueue",  "proc",
                                           "ramfs",       "securityfs", "sysfs",     "tmpfs",   "tracefs"};
-    if (mount.kind == Mount::Kind::bind) return stands_for_kernel_mount(mount) || is_standard_device(mount);
+    if (mount.kind == Mount::Kind::bind) return stands_for_kernel_mount(mount) || is_guests_device(mount);
     return (mount.flags.set & MS_REMOUNT) != 0 || std::ranges::count(types, mount.type) > 0;
 }
 

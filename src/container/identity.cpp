@@ -12,6 +12,7 @@
 
 #include "base/error.h"
 #include "base/file.h"
+#include "container/selinux.h"
 
 namespace runcell::container {
 namespace {
@@ -127,6 +128,7 @@ void join_new_keyring(const std::string& container_id) {
 
 void label_next_exec(const oci::Process& process, const Fd& proc) {
     write_apparmor("exec", "exec", process.apparmor_profile, proc);
+    selinux::label_next_exec(process.selinux_label, proc);
 }
 
 void enter_apparmor_profile(const std::string& profile, const Fd& proc) {

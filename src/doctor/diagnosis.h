@@ -16,5 +16,6 @@ struct Finding {
 };
 
 std::vector<Finding> diagnose(const Settings& settings);
+bool is_usable(const std::vector<Finding>& findings);
 
 }  // namespace runcell::doctor

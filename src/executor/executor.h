@@ -78,7 +78,10 @@ class Duties {
 public:
     virtual ~Duties() = default;
 
-    // Once the container has stopped. `delete` waits for this and for the destructor, but not for the closing
+    // Once the container has stopped: the process until whose end the duties go on, if others need them.
+    virtual std::optional<Process> survivor() = 0;
+
+    // After that. `delete` waits for this and for the destructor, but not for the closing
     // of the result.
     virtual Fd finish() = 0;
 };
@@ -134,8 +137,18 @@ public:
     virtual void update(const Subject& subject, const Json& resources) = 0;
     virtual Json stats(const Subject& subject) = 0;
     virtual std::uint64_t oom_kills(const Subject& subject) = 0;
+    // What an engine should give to the host's ps. `host_pids` are those of the cgroup.
+    virtual std::vector<pid_t> listed_pids(const Subject& /*subject*/, const Process& /*first*/,
+                                           std::vector<pid_t> host_pids) {
+        return host_pids;
+    }
     virtual std::string process_table(const Subject& subject, const std::vector<pid_t>& host_pids,
                                       const std::vector<std::string>& ps_options) = 0;
+
+    // For a container that has stopped: whether others still run in its VM. If so, `delete` moves that to
+    // another cgroup and state folder, and then says so.
+    virtual bool is_outlived(const Subject& /*subject*/) { return false; }
+    virtual void note_move(const Subject& /*subject*/) {}
 
     // What the executor needs to be given again when the container is next opened.
     virtual Json to_json() const = 0;
@@ -148,6 +161,11 @@ public:
 
     // Refuses what it cannot honour, before anything exists. Returns the limits of the cgroup on the host.
     virtual oci::Resources admit(const oci::Spec& spec, const std::string& state_root) = 0;
+
+    // Before `admit`: whether it is of a pod that has only namespaces, and so needs a first container.
+    virtual bool needs_sandbox(const oci::Spec& /*spec*/, const std::string& /*state_root*/) const {
+        return false;
+    }
 
     // Before `admit`: makes `create` resume a checkpoint. Returns the since_ns of its stages.
     virtual std::int64_t admit_checkpoint(const oci::Spec& spec, const Restoration& plan) = 0;

@@ -106,4 +106,14 @@ Endpoint local_endpoint(const Fd& socket) {
     return address.endpoint();
 }
 
+Endpoint original_destination(const Fd& connection) {
+    constexpr int option = 80;  // SO_ORIGINAL_DST, and IP6T_SO_ORIGINAL_DST.
+    const Endpoint local = local_endpoint(connection);
+    SocketAddress address;
+    const int level = local.is_v6 != 0 ? IPPROTO_IPV6 : IPPROTO_IP;
+    return ::getsockopt(connection.get(), level, option, address.get(), &address.size) == 0
+               ? address.endpoint()
+               : local;
+}
+
 }  // namespace runcell::net

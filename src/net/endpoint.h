@@ -33,5 +33,6 @@ Fd open_server(int type, const Endpoint& endpoint);
 Fd open_client(int type, const Endpoint& endpoint, std::uint32_t mark = 0);
 
 Endpoint local_endpoint(const Fd& socket);
+Endpoint original_destination(const Fd& connection);  // Of an accepted one, before any rule changed it.
 
 }  // namespace runcell::net

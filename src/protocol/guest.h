@@ -83,7 +83,7 @@ struct CreateContainer {
     std::vector<sock_filter> seccomp_program;
     std::uint32_t seccomp_flags = 0;
     bool new_keyring = true;
-    // The VM's first container is only a pod's sandbox, and waits for this one.
+    // For a guest before revision 2, which ends with its first container: that waits for this one.
     bool outlasts_sandbox = false;
     NamespaceIds namespaces;
     std::vector<SharedFolder> folders;
@@ -93,11 +93,13 @@ struct CreateContainer {
     // These two come from the VM's first container.
     MachineOffer machine;
     bool shares_host_loopback = false;
+    bool adopts_ipc = false;  // The ipc namespace that it joins is its pod's, and may have nobody in it yet.
+    std::string cpuset;       // A member's.
 
     void persist(Archive& archive) {
         archive(id, seed, wall_time_ns, config, hostname, domainname, seccomp_program, seccomp_flags,
                 new_keyring, outlasts_sandbox, namespaces, folders, shared_memory, sockets, streams);
-        archive.since(2, machine, shares_host_loopback);
+        archive.since(2, machine, shares_host_loopback, adopts_ipc, cpuset);
     }
 };
 
@@ -139,10 +141,11 @@ struct UpdateResources {  // Answered with Done.
     std::string container;
     std::string resources;        // JSON, as in a config.
     std::uint32_t most_cpus = 0;  // Of the MachineOffer, if it changes.
+    std::string cpuset;           // A member's, likewise.
 
     void persist(Archive& archive) {
         archive(container, resources);
-        archive.since(2, most_cpus);
+        archive.since(2, most_cpus, cpuset);
     }
 };
 

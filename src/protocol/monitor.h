@@ -15,7 +15,8 @@ namespace runcell::protocol {
 inline constexpr const char* monitor_socket = "monitor.sock";
 inline constexpr const char* fault_file = "fault";  // Why the VM ended, written before it closes anything.
 
-// The first message, from `create`, with the stand-in's pidfd. The VM runs from then until that process ends.
+// The first message, from `create`, with the stand-in's pidfd. The VM runs until that process and all members
+// have ended.
 struct Owner {
     std::int32_t namespaces = 0;  // Those of the stand-in's that the monitor joins.
 };

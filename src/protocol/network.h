@@ -42,11 +42,12 @@ struct Endpoint {
 using Ticket = std::uint64_t;
 
 struct StreamHeader {
-    enum class Kind : std::uint32_t { network_channel, socket_channel, outbound, inbound };
+    enum class Kind : std::uint32_t { network_channel, socket_channel, outbound, inbound, redirected };
 
     Kind kind = Kind::network_channel;
-    Endpoint target;    // Of an inbound stream.
-    Ticket ticket = 0;  // Of an outbound stream or a socket channel.
+    Endpoint target;  // Of an inbound stream, or what a redirected one was first meant for.
+    Ticket ticket =
+        0;  // Of an outbound stream or a socket channel. For a redirected one, the port it goes to.
 };
 
 struct Refused {

@@ -19,6 +19,7 @@
 #include "executor/vm/vm_executor.h"
 #include "runtime/handover.h"
 #include "runtime/supervisor.h"
+#include "runtime/vm_holder.h"
 
 namespace runcell::runtime {
 namespace {
@@ -116,6 +117,7 @@ Json Container::describe() const {
 StateFolder::Lock Container::lock() {
     StateFolder::Lock lock = folder_.lock();
     const StoredState current = folder_.read_state();
+    if (current.id != stored_.id) throw NoSuchContainer();  // Its folder has gone to its VM's holder.
     if (stored_.creator && same_boot_) {
         cgroup_ = container::Cgroup::from_json(Field(current.cgroup, "cgroup"), cgroup::systemd_driver());
     }
@@ -209,6 +211,11 @@ std::vector<pid_t> Container::host_pids() const {
     return first ? std::vector{first->pid()} : std::vector<pid_t>{};
 }
 
+std::vector<pid_t> Container::listed_pids() {
+    const std::optional<Process> first = live_process();
+    return first && !stored_.creator ? executor_->listed_pids(subject(), *first, host_pids()) : host_pids();
+}
+
 std::string Container::process_table(const std::vector<std::string>& ps_options) {
     if (!live_process()) return executor::ps_lines_of(host_pids(), ps_options);
     return executor_->process_table(subject(), host_pids(), ps_options);
@@ -292,14 +299,32 @@ void Container::end_processes() const {
     }
 }
 
+// The order leaves something that `delete` can find at each step.
+void Container::leave_vm_to_members(const oci::Spec& spec) {
+    const std::string holder = vm_holder_of(stored_.supervisor.value());
+    const container::Cgroup own = std::exchange(cgroup_, move_vm(cgroup_, spec.cgroups_path, holder));
+    own.destroy();
+    stored_.cgroup = cgroup_.to_json();
+    folder_.write_state(stored_);
+    folder_.rename(holder);
+    stored_.id = holder;
+    folder_.write_state(stored_);
+    executor_->note_move(subject());
+}
+
 void Container::remove() {
     await_supervisor();
-    end_processes();
     const oci::Spec spec = read_spec();
-    folder_.remove();
+    const oci::State last{stored_.id, Status::stopped, 0, stored_.bundle, stored_.annotations};
+    const bool is_holder = is_vm_holder(folder_.name());
+    if (!is_holder && live(stored_.supervisor) && executor_->is_outlived(subject())) {
+        leave_vm_to_members(spec);
+    } else {
+        end_processes();
+        folder_.remove();
+    }
     phases::end("delete");
-    run_poststop_hooks(spec.hooks.poststop,
-                       {stored_.id, Status::stopped, 0, stored_.bundle, stored_.annotations});
+    if (!is_holder) run_poststop_hooks(spec.hooks.poststop, last);
 }
 
 void remove_debris(const Settings& settings, const std::string& id) {

@@ -41,6 +41,7 @@ public:
     void update(const Json& resources);
     void checkpoint(const std::string& image_folder, bool leave_running);  // If not, it is deleted.
     std::vector<pid_t> host_pids() const;
+    std::vector<pid_t> listed_pids();  // For an engine to give to ps.
     std::string process_table(const std::vector<std::string>& ps_options);
     Json stats() { return executor_->stats(subject()); }
     std::uint64_t oom_kills() { return executor_->oom_kills(subject()); }
@@ -62,6 +63,7 @@ private:
     void remove();
     void await_supervisor() const;
     void end_processes() const;
+    void leave_vm_to_members(const oci::Spec& spec);
 
     friend class Creator;
 

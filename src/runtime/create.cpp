@@ -24,6 +24,7 @@
 #include "runtime/foreground.h"
 #include "runtime/preflight.h"
 #include "runtime/supervisor.h"
+#include "runtime/vm_holder.h"
 #include "stage/making.h"
 
 namespace runcell::runtime {
@@ -31,9 +32,9 @@ namespace runcell::runtime {
 // Takes a bundle to a container that waits to be started.
 class Creator {
 public:
-    // Reads and checks everything, and changes nothing.
+    // Reads and checks everything, and changes nothing unless its pod needs a VM.
     Creator(const Settings& settings, const CreateOptions& options) : settings_(settings), options_(options) {
-        StateFolder::check_id(options.id);
+        if (!options.holds_vm) StateFolder::check_id(options.id);
         if (const std::string path = options.bundle + "/config.json"; ::access(path.c_str(), F_OK) < 0)
             fail("{}: {}; name the bundle's folder with --bundle, or write a config with `runcell spec`",
                  path, describe_errno(errno));
@@ -51,6 +52,8 @@ public:
         launcher_ = settings.executor == ExecutorKind::host ? executor::make_host_launcher()
                                                             : executor::vm::make_vm_launcher(settings.vm);
         if (options.restoration) stages_.since_ns = launcher_->admit_checkpoint(spec_, *options.restoration);
+        if (!options.holds_vm && !options.restoration && launcher_->needs_sandbox(spec_, settings.root))
+            sandbox_.emplace(settings, config_);
         resources_ = launcher_->admit(spec_, settings.root);
         executor_ = launcher_->make_executor();
         seccomp_ = seccomp_filter_for(spec_, settings);
@@ -85,6 +88,7 @@ public:
             undo();
             throw;
         }
+        sandbox_.reset();
         return container();
     }
 
@@ -95,6 +99,7 @@ public:
 
     // Children that a lasting caller would otherwise leave as zombies.
     void reap_helpers() {
+        if (container_ && is_vm_holder(container().stored().id)) return;  // They serve its members.
         for (const Process& helper : helpers_) helper.reap();
         if (supervisor_) supervisor_->await_end_of_work();
     }
@@ -237,6 +242,7 @@ private:
     oci::Spec spec_;
     oci::Resources resources_;
     container::SeccompFilter seccomp_;
+    std::optional<PodSandbox> sandbox_;
     std::unique_ptr<executor::Launcher> launcher_;
     std::unique_ptr<executor::Executor> executor_;  // Until the container has it.
 

@@ -18,6 +18,7 @@ struct CreateOptions {
     bool new_keyring = true;
     std::optional<std::chrono::nanoseconds> timeout;
     bool ends_with_command = false;
+    bool holds_vm = false;  // It is a PodSandbox.
     std::optional<executor::Restoration> restoration;
     std::function<void(const std::string& name)> on_record = [](const std::string&) {};
     // If set, these serve the config's root, and the runtime has a mount namespace of its own.

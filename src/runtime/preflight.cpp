@@ -8,6 +8,7 @@
 #include "base/file.h"
 #include "base/log.h"
 #include "base/path.h"
+#include "container/selinux.h"
 
 namespace runcell::runtime {
 namespace {
@@ -34,13 +35,19 @@ void check_mapped(std::string_view field, std::uint32_t id, const std::vector<oc
         fail("process.user.{}: {} is not mapped in the user namespace", field, id);
 }
 
+void check_label(std::string_view field, const std::string& label) {
+    if (label.empty()) return;
+    if (label.find('"') != std::string::npos) fail("{}: a label has no quotation mark", field);
+    if (!container::selinux::is_enabled()) fail("{}: this host does not run SELinux", field);
+}
+
 }  // namespace
 
 void check_process(const oci::Process& process, const oci::IdMappings& ids) {
     check_mapped("uid", process.user.uid, ids.uids);
     check_mapped("gid", process.user.gid, ids.gids);
     for (const gid_t gid : process.user.additional_gids) check_mapped("additionalGids", gid, ids.gids);
-    if (!process.selinux_label.empty()) fail("process.selinuxLabel: is not supported");
+    check_label("process.selinuxLabel", process.selinux_label);
     warn_of_lost_ambient(process.capabilities);
     if (process.capabilities.unknown.empty()) return;
     log::warning("process.capabilities: ignoring unknown capabilities: " +
@@ -49,7 +56,8 @@ void check_process(const oci::Process& process, const oci::IdMappings& ids) {
 
 void check_spec(oci::Spec& spec) {
     check_process(spec.process, spec.namespaces.id_mappings);
-    if (!spec.mount_label.empty()) fail("linux.mountLabel: is not supported");
+    check_label("linux.mountLabel", spec.mount_label);
+    container::selinux::label_mounts(spec.mounts, spec.mount_label);
     try {
         open_file(spec.root, O_PATH | O_DIRECTORY);
     } catch (const SystemError& error) {

@@ -6,6 +6,7 @@
 #include <climits>
 
 #include "base/file.h"
+#include "base/path.h"
 
 namespace runcell::runtime {
 namespace {
@@ -14,7 +15,8 @@ constexpr const char* record_file = "state.json";
 constexpr const char* config_file = "config.json";
 
 std::string folder_path(const std::string& root, const std::string& id) {
-    StateFolder::check_id(id);
+    const std::string_view reserved = StateFolder::reserved_prefix;
+    StateFolder::check_id(id.substr(id.starts_with(reserved) ? reserved.size() : 0));
     return format("{}/{}", root, id);
 }
 
@@ -103,6 +105,16 @@ Json StateFolder::read_config() const {
 
 void StateFolder::write_config(const Json& config) const {
     replace_file(config_file, config.dump(), folder_);
+}
+
+std::string StateFolder::name() const {
+    return std::string(file_name(path_));
+}
+
+void StateFolder::rename(const std::string& id) {
+    const std::string path = folder_path(parent_path(path_), id);
+    check(::rename(path_.c_str(), path.c_str()), "rename", path_);
+    path_ = path;
 }
 
 bool StateFolder::removed() const {

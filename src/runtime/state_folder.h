@@ -32,6 +32,8 @@ public:
 
     static constexpr const char* start_socket = "start.sock";  // There until the container is started.
 
+    static constexpr std::string_view reserved_prefix = "vm:";  // Of ids that no caller can choose.
+
     static void check_id(const std::string& id);
 
     // Returns an empty folder, locked. Refuses an id that is in use.
@@ -48,6 +50,8 @@ public:
     Json read_config() const;
     void write_config(const Json& config) const;
 
+    std::string name() const;
+    void rename(const std::string& id);
     void remove() const;  // Under the lock.
 
 private:

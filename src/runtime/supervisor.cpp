@@ -15,6 +15,7 @@
 #include "container/cgroup/systemd.h"
 #include "runtime/container.h"
 #include "runtime/exit_recorder.h"
+#include "runtime/vm_holder.h"
 #include "stage/listing.h"
 
 namespace runcell::runtime {
@@ -35,15 +36,19 @@ public:
         if (plan_.run) sync_record();
         Json record = plan_.run ? plan_.run->record() : Json();
         const bool whole = attend(record);
-        if (plan_.ends_with_command && (!whole || wait_readable({command_}, 0ms))) remove_abandoned();
+        if (plan_.ends_with_command && (!whole || wait_readable({command_}, 0ms))) remove_own(plan_.id);
         if (plan_.run) {
             record["status"] = whole ? "completed" : "interrupted";
             stage::complete_with_changes(record, *plan_.run);
         }
         if (duties_ || exit_file_) await_exit();  // It may have been created all the same.
 
+        std::optional<Process> survivor = duties_ ? duties_->survivor() : std::nullopt;
+        if (survivor) serve_members(std::move(*survivor));
+
         const Fd slow_to_close = duties_ ? duties_->finish() : Fd();
         duties_.reset();
+        if (survivor || (whole && is_vm_holder(plan_.id))) remove_holder();
         const sched_param none{};
         ::sched_setscheduler(0, SCHED_BATCH,
                              &none);  // The rest should not push aside a command that is ending.
@@ -106,7 +111,7 @@ private:
     void take_up_duties(const protocol::TakeUpDuties& order) {
         folder_ = creator_.take_fd();
         busy_ = creator_.take_fd();
-        cgroup_ = container::Cgroup::from_json(Field(Json::parse(order.cgroup)), cgroup::systemd_driver());
+        take_cgroup(Json::parse(order.cgroup));
         const auto await_readable = [this](const Fd& fd) {
             if (wait_readable({first_.pidfd().get(), deadline_.fd().get(), command_, fd.get()}) != 3)
                 throw ChannelBroken("the container is ending");
@@ -139,18 +144,43 @@ private:
         if (exit_file_) record_exit(first_, std::exchange(exit_file_, Fd()));
     }
 
+    // The container is over as far as anyone who waits for this process can tell.
+    void serve_members(Process survivor) {
+        for (const int held : plan_.run ? plan_.run->descriptors() : std::vector<int>()) ::close(held);
+        busy_ = Fd();
+        creator_ = Channel();
+        deadline_.stop();
+        command_ = -1;
+        first_ = std::move(survivor);
+        while (wait_readable({first_.pidfd().get(), loop_.fd().get()}) == 1) {
+            // The VM's cgroup changes when the container is deleted.
+            if (const Fd state = open_if_exists("state.json", O_RDONLY, folder_.get()))
+                take_cgroup(StoredState::from_json(Json::parse(read_to_end(state.get()))).cgroup);
+            loop_.run_once(0ms);
+        }
+    }
+
+    void take_cgroup(const Json& recorded) {
+        cgroup_ = container::Cgroup::from_json(Field(recorded), cgroup::systemd_driver());
+    }
+
+    void remove_holder() {
+        { const StateFolder::Lock delete_has_finished(folder_); }
+        remove_own(is_vm_holder(plan_.id) ? plan_.id : vm_holder_of(ProcessMark::of(::getpid())));
+    }
+
     // The id may have been another container's all along.
-    void remove_abandoned() try {
-        Container container(plan_.settings, plan_.id);
+    void remove_own(const std::string& id) try {
+        Container container(plan_.settings, id);
         const std::optional<ProcessMark>& supervisor = container.stored().supervisor;
         if (supervisor && supervisor->pid == ::getpid()) container.destroy(true);
     } catch (const NoSuchContainer&) {
-        remove_debris(plan_.settings, plan_.id);
+        remove_debris(plan_.settings, id);
     }
 
     const Supervision& plan_;
     Channel& creator_;
-    const int command_;  // Its pidfd, if its end is the container's.
+    int command_;  // Its pidfd, if its end is the container's.
     EventLoop loop_;
     EventLoop unserved_;  // So that the deadline stays readable once it has passed.
     Timer deadline_{unserved_, [] {}};

@@ -101,6 +101,10 @@ AllowList template_builder() {
     return event_loop_thread(/*uses_kvm=*/true).allow({SYS_epoll_create1, SYS_ftruncate, SYS_pwrite64});
 }
 
+AllowList likeness() {
+    return any_thread().allow({SYS_close, SYS_poll, SYS_sendmsg, SYS_sendto});
+}
+
 AllowList pager() {
     AllowList list = any_thread();
     allow_ioctls(list, {UFFDIO_COPY, UFFDIO_ZEROPAGE});
@@ -121,10 +125,17 @@ AllowList socket_relay() {
         .allow_if(SYS_socket, 0, UINT32_MAX, {AF_UNIX});
 }
 
+AllowList router() {
+    return any_thread()
+        .allow({SYS_close, SYS_epoll_ctl, SYS_epoll_wait, SYS_read, SYS_recvmsg, SYS_sendmsg, SYS_sendto,
+                SYS_setfsgid, SYS_setfsuid})
+        .allow_if(SYS_socket, 0, UINT32_MAX, {AF_INET, AF_INET6});
+}
+
 AllowList network_relay() {
     return helper_process()
-        .allow({SYS_accept4, SYS_bind, SYS_getsockname, SYS_listen, SYS_preadv, SYS_setsockopt,
-                SYS_socketpair, SYS_timerfd_settime, SYS_waitid})
+        .allow({SYS_accept4, SYS_bind, SYS_getsockname, SYS_getsockopt, SYS_listen, SYS_preadv,
+                SYS_setsockopt, SYS_socketpair, SYS_timerfd_settime, SYS_waitid})
         .allow_if(SYS_socket, 0, UINT32_MAX, {AF_INET, AF_INET6});
 }
 

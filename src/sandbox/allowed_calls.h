@@ -10,6 +10,8 @@ AllowList vcpu_thread();
 AllowList file_thread();
 AllowList stand_in();
 AllowList template_builder();
+AllowList likeness();
+AllowList router();
 AllowList pager();
 AllowList broker();
 AllowList socket_relay();

@@ -11,6 +11,7 @@
 #include "base/file.h"
 #include "container/identity.h"
 #include "container/mount_calls.h"
+#include "container/selinux.h"
 #include "container/user_namespace.h"
 #include "sandbox/allowed_calls.h"
 
@@ -44,6 +45,11 @@ void confine_stand_in() {
     lock_down(0, allowed_calls::stand_in());
 }
 
+void confine_likeness() {
+    check(::prctl(PR_SET_DUMPABLE, 0), "hide the process");
+    lock_down(0, allowed_calls::likeness());
+}
+
 void confine_socket_relay(const oci::User& user, std::uint64_t capabilities) {
     make_root("/proc/self/fd");
     container::assume_identity(user, {.effective = capabilities, .permitted = capabilities}, 0);
@@ -67,6 +73,12 @@ void confine_network_relay(bool host_network, bool low_ports) {
               allowed_calls::network_relay());
 }
 
+void confine_router() {
+    make_root("/proc/self/fdinfo");
+    check(::prctl(PR_SET_DUMPABLE, 0), "hide the process");
+    lock_down(container::capability_set({CAP_NET_RAW, CAP_SETGID, CAP_SETUID}), allowed_calls::router());
+}
+
 Fd confine_template_builder() {
     Fd root = enter_empty_root();
     lock_down(0, allowed_calls::template_builder());
@@ -83,7 +95,7 @@ Fd confine_pager() {
 MonitorJail::MonitorJail(bool uses_kvm)
     : uses_kvm_(uses_kvm), placeholder_(duplicate(STDIN_FILENO)), own_descriptors_(placeholder_.get()) {}
 
-void MonitorJail::enter(const Fd& stand_in, int namespaces, const std::string& apparmor_profile) {
+void MonitorJail::enter(const Fd& stand_in, int namespaces, const oci::Process& process) {
     const bool new_users = (namespaces & CLONE_NEWUSER) != 0;
     // An ordinary user can mount only from inside. Root, once inside, could no longer reach the stand-in.
     const int joined_first = new_users && ::geteuid() != 0 ? CLONE_NEWUSER : 0;
@@ -101,7 +113,8 @@ void MonitorJail::enter(const Fd& stand_in, int namespaces, const std::string& a
     if (new_users) container::become_namespace_root();
     empty_root_ = enter_empty_root();
     check(::fchdir(own_descriptors_), "enter /proc/self/fd");
-    container::enter_apparmor_profile(apparmor_profile, proc);
+    container::enter_apparmor_profile(process.apparmor_profile, proc);
+    container::selinux::enter_label(process.selinux_label, proc);
     check(::prctl(PR_SET_DUMPABLE, 0), "hide the process");
 
     lock_down(container::capability_set({CAP_CHOWN, CAP_DAC_OVERRIDE, CAP_FOWNER, CAP_FSETID, CAP_MKNOD,

@@ -10,6 +10,8 @@
 namespace runcell::sandbox {
 
 // No capabilities, and only the system calls of copying bytes between open descriptors.
+void confine_likeness();
+void confine_router();
 void confine_stand_in();
 
 // An empty root, which it returns, no capabilities, and no call that opens a file.
@@ -37,7 +39,7 @@ public:
     Fd take_own_descriptors() { return std::move(placeholder_); }
 
     // Joins the stand-in's mount namespace, and its other `namespaces`.
-    void enter(const Fd& stand_in, int namespaces, const std::string& apparmor_profile);
+    void enter(const Fd& stand_in, int namespaces, const oci::Process& process);
 
 private:
     bool uses_kvm_;

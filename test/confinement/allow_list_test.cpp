@@ -69,6 +69,8 @@ std::vector<Named<AllowList>> every_list() {
             {"Template builder", allowed_calls::template_builder()},
             {"Pager", allowed_calls::pager()},
             {"Network relay", allowed_calls::network_relay()},
+            {"Router", allowed_calls::router()},
+            {"Likeness", allowed_calls::likeness()},
             {"Broker", allowed_calls::broker()},
             {"Socket relay", allowed_calls::socket_relay()}};
 }

@@ -5,18 +5,18 @@
 namespace runcell::net {
 namespace {
 
-using testing::HasSubstr;
+using Findings = Firewall::Findings;
 
 class Firewalls : public test::InNetworkNamespace {
 protected:
     // In a new namespace. One reader is older than the rules.
-    static std::string found_after(const std::string& script) {
+    static Findings found_after(const std::string& script) {
         check(::unshare(CLONE_NEWNET), "make a network namespace");
         Firewall earlier;
-        EXPECT_EQ(earlier.find_skipped_rules(true), "");
+        EXPECT_EQ(earlier.look(true), Findings{});
         shell("ip link add eth0 type veth peer name peer\n" + script);
-        std::string found = Firewall().find_skipped_rules(false);
-        EXPECT_EQ(earlier.find_skipped_rules(false), found);
+        const Findings found = Firewall().look(false);
+        EXPECT_EQ(earlier.look(false), found);
         return found;
     }
 
@@ -31,23 +31,21 @@ protected:
     }
 };
 
-TEST_F(Firewalls, RulesThatAGuestWouldSkipAreNamed) {
-    const std::pair<std::string, const char*> cases[] = {
-        {"nft 'table inet t { chain c { type filter hook input priority 0; policy drop; }; }'", "inet t c"},
-        {"nft 'table ip runcell-own { chain c { type filter hook output priority 0; tcp dport 25 drop; }; }'",
-         "ip runcell-own c"},
-        {"nft 'table netdev t { chain c { type filter hook ingress device lo priority 0; drop; }; }'",
-         "netdev t c"},
-        {"iptables-nft -A OUTPUT ! -d 127.0.0.11 -j DROP", "ip filter OUTPUT"},
-        {dockers_rules("iptables-nft") + "nat -A OUTPUT -p tcp -j REDIRECT --to-ports 15001",
-         "ip nat OUTPUT"},
-        {dockers_rules("iptables-legacy") + "nat -A OUTPUT -p tcp -j REDIRECT --to-ports 15001",
-         "iptables-legacy's chain OUTPUT in table nat"},
-        {"iptables-legacy -A OUTPUT ! -d 127.0.0.11 -j DROP", "chain OUTPUT in table filter"},
-        {"iptables-legacy -P INPUT DROP", "chain INPUT in table filter"},
-        {"ip6tables-legacy -t raw -A PREROUTING -j DROP", "ip6tables-legacy's chain PREROUTING in table raw"},
-        {"ip xfrm policy add dst 192.0.2.0/24 dir out action block", "IPsec"}};
-    for (const auto& [script, name] : cases) EXPECT_THAT(found_after(script), HasSubstr(name)) << script;
+TEST_F(Firewalls, RulesThatFramesWouldSkipAreFound) {
+    const std::string scripts[] = {
+        "nft 'table inet t { chain c { type filter hook input priority 0; policy drop; }; }'",
+        "nft 'table ip runcell-own { chain c { type filter hook output priority 0; tcp dport 25 drop; }; }'",
+        "nft 'table netdev t { chain c { type filter hook ingress device lo priority 0; drop; }; }'",
+        "iptables-nft -A OUTPUT ! -d 127.0.0.11 -j DROP",
+        dockers_rules("iptables-nft") + "nat -A OUTPUT -p tcp -j REDIRECT --to-ports 15001",
+        dockers_rules("iptables-legacy") + "nat -A OUTPUT -p tcp -j REDIRECT --to-ports 15001",
+        "iptables-legacy -A OUTPUT ! -d 127.0.0.11 -j DROP",
+        "iptables-legacy -P INPUT DROP",
+        "ip6tables-legacy -t raw -A PREROUTING -j DROP"};
+    for (const std::string& script : scripts)
+        EXPECT_EQ(found_after(script), Findings{.has_rules = true}) << script;
+    EXPECT_EQ(found_after("ip xfrm policy add dst 192.0.2.0/24 dir out action block"),
+              Findings{.has_ipsec = true});
 }
 
 TEST_F(Firewalls, RulesThatHoldOrDoNothingPass) {
@@ -59,7 +57,7 @@ TEST_F(Firewalls, RulesThatHoldOrDoNothingPass) {
             table ip runcell-policy-7 { chain out { type filter hook output priority 0; drop; }; }
             table inet t { chain empty { type filter hook input priority 0; }; chain unused { drop; }; }
             table netdev t { chain c { type filter hook ingress device eth0 priority 5; policy drop; }; }')"),
-              "");
+              Findings{});
 }
 
 }  // namespace

@@ -64,14 +64,15 @@ TEST_F(Namespace, ASurveyListsEntriesInAnOrderThatCanBeReplayed) {
     EXPECT_TRUE(events.discard_events());
 
     const Survey found = look();
-    EXPECT_THAT(found.unsupported,
-                ElementsAre(HasSubstr("vpn0 is not Ethernet"), HasSubstr("route to 203.0.113.0/24")));
+    EXPECT_TRUE(found.has_headerless_link);
+    EXPECT_THAT(found.unsupported, ElementsAre());
     EXPECT_EQ(eth0().mtu, 1400);
     const std::vector<NetworkEntry>& entries = found.state.entries;
     const auto is = [](int type) { return testing::Field(&NetworkEntry::type, type); };
-    ASSERT_THAT(entries, ElementsAre(is(RTM_NEWADDR), is(RTM_NEWROUTE), is(RTM_NEWROUTE), is(RTM_NEWRULE)));
+    ASSERT_THAT(entries, ElementsAre(is(RTM_NEWADDR), is(RTM_NEWROUTE), is(RTM_NEWROUTE), is(RTM_NEWROUTE),
+                                     is(RTM_NEWRULE)));
     EXPECT_EQ(netlink::Attributes(entries[0].body, sizeof(ifaddrmsg)).number(IFA_FLAGS), IFA_F_NOPREFIXROUTE);
-    EXPECT_EQ(netlink::Attributes(entries[2].body, sizeof(rtmsg))[RTA_GATEWAY],
+    EXPECT_EQ(netlink::Attributes(entries[3].body, sizeof(rtmsg))[RTA_GATEWAY],
               address_bytes(parse_endpoint("198.51.100.1")));
 }
 

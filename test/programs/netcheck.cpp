@@ -1,12 +1,18 @@
 // An echo server that first says whom it hears, and clients that check it.
 //
 //     netcheck serve PLACE                prints "ready"
+//     netcheck intercept PLACE            the same, but says where each connection was going
+//     netcheck tunnel NS TUN NS TUN       carries packets between two tun devices
 //     netcheck call PLACE [BYTES [COUNT]] prints what the server said, once all COUNT echoes are right
 //     netcheck hold PLACE COUNT           prints how many connections were answered, and keeps them while the
 //     first lasts
 //
 // PLACE is unix:PATH, unixgram:PATH, tcp:ADDRESS:PORT or udp:ADDRESS:PORT. A unixgram server prints what it
 // gets.
+#include <linux/if_tun.h>
+#include <net/if.h>
+#include <sched.h>
+#include <sys/ioctl.h>
 #include <sys/resource.h>
 #include <sys/un.h>
 #include <unistd.h>
@@ -78,8 +84,14 @@ std::string describe_peer(const Fd& connection, bool local) {
     return from(peer);
 }
 
-void echo(const Fd& connection, bool local) try {
-    write_all(connection.get(), describe_peer(connection, local));
+std::string describe_destination(const Fd& connection, bool /*local*/) {
+    return format("for {}\n", net::to_string(net::original_destination(connection)));
+}
+
+using Greeting = decltype(&describe_peer);
+
+void echo(const Fd& connection, bool local, Greeting greeting) try {
+    write_all(connection.get(), greeting(connection, local));
     char buffer[64 << 10];
     while (const std::size_t count = read_some(connection.get(), buffer))
         write_all(connection.get(), {buffer, count});
@@ -100,7 +112,7 @@ void echo(const Fd& connection, bool local) try {
     }
 }
 
-[[noreturn]] void serve(Place place) {
+[[noreturn]] void serve(Place place, Greeting greeting) {
     const Fd socket = place.open();
     const int on = 1;
     if (place.type == SOCK_STREAM) ::setsockopt(socket.get(), SOL_SOCKET, SO_REUSEADDR, &on, sizeof on);
@@ -109,7 +121,8 @@ void echo(const Fd& connection, bool local) try {
     // A short backlog, so that callers have to wait.
     if (place.type == SOCK_STREAM) check(::listen(socket.get(), place.is_local() ? 0 : SOMAXCONN), "listen");
     say("ready");
-    while (place.type == SOCK_STREAM) std::thread(echo, accept_connection(socket), place.is_local()).detach();
+    while (place.type == SOCK_STREAM)
+        std::thread(echo, accept_connection(socket), place.is_local(), greeting).detach();
     if (place.is_local()) print_datagrams(socket);
     for (char buffer[64 << 10];;) {
         net::SocketAddress peer;
@@ -163,12 +176,33 @@ void hold(Place place, std::size_t count) {
     read_to_end(held.at(0).get());
 }
 
+Fd open_tun(const std::string& space, const std::string& name) {
+    check(::setns(open_file(space, O_RDONLY).get(), CLONE_NEWNET), "enter", space);
+    Fd tun = open_file("/dev/net/tun", O_RDWR);
+    ifreq request{};
+    name.copy(request.ifr_name, IFNAMSIZ - 1);
+    request.ifr_flags = IFF_TUN;
+    check(::ioctl(tun.get(), TUNSETIFF, &request), "attach to", name);
+    return tun;
+}
+
+[[noreturn]] void tunnel(const Fd& one, const Fd& other) {
+    for (char packet[64 << 10];;) {
+        const bool from_one = wait_readable({one.get(), other.get()}) == 0;
+        write_all((from_one ? other : one).get(),
+                  {packet, read_some((from_one ? one : other).get(), packet)});
+    }
+}
+
 void run(const std::vector<std::string>& arguments) {
     const auto number = [&](std::size_t index, std::size_t fallback) {
         return index < arguments.size() ? std::stoul(arguments[index]) : fallback;
     };
+    if (arguments.at(0) == "tunnel")
+        tunnel(open_tun(arguments.at(1), arguments.at(2)), open_tun(arguments.at(3), arguments.at(4)));
     const Place place(arguments.at(1));
-    if (arguments[0] == "serve") serve(place);
+    if (arguments[0] == "serve") serve(place, describe_peer);
+    if (arguments[0] == "intercept") serve(place, describe_destination);
     if (arguments[0] == "call") return call(place, number(2, 100), number(3, 1));
     if (arguments[0] == "hold") return hold(place, number(2, 1));
     fail("there is no command {}", arguments[0]);

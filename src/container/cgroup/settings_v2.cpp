@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cmath>
 
 #include "base/format.h"
 #include "container/cgroup/settings.h"
@@ -11,6 +12,14 @@ constexpr char no_counterpart[] = "cgroup v2 has no such setting";
 // Maps a v1 range linearly onto the weights of v2, 1 to 10000.
 std::uint64_t to_weight(std::uint64_t value, std::uint64_t least, std::uint64_t most) {
     return 1 + (std::clamp(value, least, most) - least) * 9999 / (most - least);
+}
+
+// The quadratic in logarithms that maps the least, the default and the most of v1 to those of v2, as in runc.
+std::uint64_t cpu_weight(std::uint64_t shares) {
+    if (shares <= 2) return 1;
+    if (shares >= 262144) return 10000;
+    const double bits = std::log2(static_cast<double>(shares));
+    return static_cast<std::uint64_t>(std::ceil(std::pow(10, (bits - 1) * (bits + 126) / 612)));
 }
 
 // The specification limits memory and swap together; v2 limits swap alone.
@@ -45,8 +54,7 @@ Settings weight_and_bandwidth(const oci::Cpu& cpu, const ReadFile& current) {
     if (cpu.realtime_runtime) refuse("cpu.realtimeRuntime", no_counterpart);
     if (cpu.realtime_period) refuse("cpu.realtimePeriod", no_counterpart);
     Settings settings;
-    if (cpu.shares)
-        settings.push_back({"cpu.shares", "cpu.weight", std::to_string(to_weight(*cpu.shares, 2, 262144))});
+    if (cpu.shares) settings.push_back({"cpu.shares", "cpu.weight", std::to_string(cpu_weight(*cpu.shares))});
     if (cpu.quota) {
         settings.push_back(limit_setting("cpu.quota", "cpu.max", *cpu.quota, "max"));
     } else if (cpu.period) {

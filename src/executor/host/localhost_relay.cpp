@@ -14,7 +14,7 @@ namespace {
 // A child makes them, since an ordinary user could not come back to the host's namespace.
 std::vector<Fd> listen_inside(const std::set<std::uint16_t>& ports, const Process& first) {
     Child visitor = spawn({}, [&](Channel& parent) {
-        enter_network_namespace(first);
+        enter_network_namespace(HeldNamespaces(first));
         for (const std::uint16_t port : ports) {
             for (const net::Endpoint& endpoint : net::localhost_endpoints(port)) {
                 try {

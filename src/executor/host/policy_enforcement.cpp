@@ -49,7 +49,7 @@ void filter_uplink(net::PolicyFilterPlan plan, const Process& first, const Chann
     EventLoop loop;
     Uplink uplink(net::opens_host_loopback(plan.policy));
     const Fd frames = uplink.take_frames();
-    enter_network_namespace(first);
+    enter_network_namespace(HeldNamespaces(first));
     net::PolicyFilter policy_filter(loop, std::move(plan), net::parse_address(Uplink::gateway));
     const net::FrameFilter frame_filter(policy_filter, make_interface(), frames);
     run_until_end(loop, first, creator);
@@ -57,7 +57,7 @@ void filter_uplink(net::PolicyFilterPlan plan, const Process& first, const Chann
 
 void filter_namespace(net::PolicyFilterPlan plan, const Process& first, const Channel& creator) {
     EventLoop loop;
-    enter_network_namespace(first);
+    enter_network_namespace(HeldNamespaces(first));
     net::PolicyFilter policy_filter(loop, std::move(plan), std::nullopt);
     const net::PacketQueue queue(policy_filter);
     try {

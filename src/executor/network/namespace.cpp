@@ -19,6 +19,13 @@ bool is_first_processes(const std::string& path) {
 
 }  // namespace
 
+HeldNamespaces::HeldNamespaces(const Process& first)
+    : user(open_file(format("/proc/{}/ns/user", first.pid()), O_RDONLY)),
+      network(open_file(format("/proc/{}/ns/net", first.pid()), O_RDONLY)) {
+    if (first.wait_for_exit(std::chrono::milliseconds(0)))
+        fail("container not running");  // The pid was another's.
+}
+
 bool is_runtimes_own(const oci::Namespaces& namespaces) {
     const oci::JoinedNamespace* joined = namespaces.joins(CLONE_NEWNET);
     return joined != nullptr ? container::is_own_namespace(*joined) : !namespaces.creates(CLONE_NEWNET);
@@ -31,23 +38,23 @@ bool is_on_host_network(const oci::Namespaces& namespaces) {
 }
 
 // An ordinary user has no rights over the namespace until inside the user namespace that owns it.
-void enter_network_namespace(const Process& first) {
-    if (::setns(first.pidfd().get(), CLONE_NEWNET) == 0) return;
-    check(errno == EPERM ? ::setns(first.pidfd().get(), CLONE_NEWUSER | CLONE_NEWNET) : -1,
-          "join the network namespace");
+void enter_network_namespace(const HeldNamespaces& held) {
+    if (::setns(held.network.get(), CLONE_NEWNET) == 0) return;
+    check(errno == EPERM ? ::setns(held.user.get(), CLONE_NEWUSER) : -1, "join the network namespace");
+    check(::setns(held.network.get(), CLONE_NEWNET), "join the network namespace");
 }
 
-void visit_network_namespace(const Process& first, const std::function<void()>& step) {
+void visit_network_namespace(const HeldNamespaces& held, const std::function<void()>& step) {
     const Fd home = open_file("/proc/self/ns/net", O_RDONLY);
     // There is no way back out of a user namespace, or into a network namespace that an outer one owns.
     if (::setns(home.get(), CLONE_NEWNET) < 0) {
         return run_in_shared_child([&] {
-            enter_network_namespace(first);
+            enter_network_namespace(held);
             step();
         });
     }
     const auto go_home = [&] { check(::setns(home.get(), CLONE_NEWNET), "leave the network namespace"); };
-    check(::setns(first.pidfd().get(), CLONE_NEWNET), "join the network namespace");
+    check(::setns(held.network.get(), CLONE_NEWNET), "join the network namespace");
     try {
         step();
     } catch (...) {

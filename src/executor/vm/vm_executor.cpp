@@ -10,6 +10,7 @@
 #include "executor/vm/checkpoint/saving.h"
 #include "executor/vm/control/guest_link.h"
 #include "executor/vm/control/guest_reports.h"
+#include "executor/vm/control/likenesses.h"
 #include "executor/vm/control/pause.h"
 #include "executor/vm/control/update.h"
 #include "executor/vm/launch/launch.h"
@@ -58,7 +59,7 @@ public:
     std::string explain_loss(const Subject& subject) override {
         std::string fault = read_fault(subject.folder);
         if (!fault.empty()) return fault;
-        return vm_.first ? format("its VM ended with container {}", vm_.first->id)
+        return vm_.first ? format("the VM that container {} started has ended", vm_.first->id)
                          : "the VM's monitor was killed, or its guest hung up";
     }
 
@@ -115,6 +116,17 @@ public:
         // The guest's are repeated on the host.
         return std::max<std::uint64_t>(subject.cgroup.oom_kills(), file ? status_of(file).st_size : 0);
     }
+
+    std::vector<pid_t> listed_pids(const Subject& subject, const Process& first,
+                                   std::vector<pid_t> host_pids) override {
+        if (is_vm_paused(subject) || subject.cgroup.frozen()) return host_pids;
+        return make_likenesses(
+            subject, first,
+            ask<std::vector<protocol::ProcessEntry>>(subject, protocol::ListProcesses{subject.id}));
+    }
+
+    bool is_outlived(const Subject& subject) override { return !vm_.first && has_members(subject.folder); }
+    void note_move(const Subject& subject) override { repost_notice(subject); }
 
     // Options are for the host's ps, which knows only the host's side of the VM. So does a paused VM.
     std::string process_table(const Subject& subject, const std::vector<pid_t>& host_pids,

@@ -4,10 +4,12 @@ namespace runcell::executor::vm {
 
 VmState VmState::from_json(const Field& stored) {
     VmState state{.accelerator = stored["accelerator"].one_of(accelerators, "accelerator"),
-                  .size = {stored["memoryMiB"].as<std::uint64_t>(), stored["cpus"].as<unsigned>(),
-                           stored["grows"].or_else<bool>()},
+                  .size = {stored["memoryMiB"].as<std::uint64_t>(), stored["cpus"].as<unsigned>()},
                   .guest_timeout = std::chrono::seconds(stored["guestTimeoutSeconds"].as<unsigned>()),
                   .firmware = stored["firmware"].or_else<std::string>()};
+    state.shown = state.size;
+    if (const Field most = stored["most"])
+        state.size = {most["memoryMiB"].as<std::uint64_t>(), most["cpus"].as<unsigned>(), true};
     if (const Field joined = stored["joined"])
         state.first = {joined["id"].as<std::string>(), joined["cgroup"].json()};
     return state;
@@ -16,10 +18,10 @@ VmState VmState::from_json(const Field& stored) {
 Json VmState::to_json() const {
     Json stored = Json::object({{"name", "vm"},
                                 {"accelerator", name_of(accelerator)},
-                                {"memoryMiB", size.memory_mib},
-                                {"cpus", size.cpus},
+                                {"memoryMiB", shown.memory_mib},
+                                {"cpus", shown.cpus},
                                 {"guestTimeoutSeconds", guest_timeout.count()}});
-    if (size.grows) stored["grows"] = true;
+    if (size.grows) stored["most"] = Json::object({{"memoryMiB", size.memory_mib}, {"cpus", size.cpus}});
     if (!firmware.empty()) stored["firmware"] = firmware;
     if (first) stored["joined"] = Json::object({{"id", first->id}, {"cgroup", first->cgroup}});
     return stored;

@@ -19,6 +19,7 @@ struct VmState {
     VmSize size;
     std::chrono::seconds guest_timeout{};
     std::string firmware;        // As name_firmware gives it.
+    VmSize shown;                // To the first container, when it was created.
     std::optional<First> first;  // The container that started the VM, if this one is a member of its pod.
 };
 

@@ -86,6 +86,20 @@ Steps transport_header(std::uint32_t offset, std::uint32_t size, std::uint32_t s
                                number(NFTA_PAYLOAD_DREG, first_slot + slot));
 }
 
+Steps connection(std::uint32_t key) {
+    return step("ct", number(NFTA_CT_KEY, key) + number(NFTA_CT_DREG, first_slot));
+}
+
+Steps destination_type() {
+    return step("fib", number(NFTA_FIB_RESULT, NFT_FIB_RESULT_ADDRTYPE) +
+                           number(NFTA_FIB_FLAGS, NFTA_FIB_F_DADDR) + number(NFTA_FIB_DREG, first_slot));
+}
+
+Steps socket_is_transparent() {
+    return step("socket",
+                number(NFTA_SOCKET_KEY, NFT_SOCKET_TRANSPARENT) + number(NFTA_SOCKET_DREG, first_slot));
+}
+
 Steps ipv6_extension(std::uint8_t type, std::uint32_t offset, std::uint32_t size) {
     return step("exthdr", number(NFTA_EXTHDR_DREG, first_slot) + attribute(NFTA_EXTHDR_TYPE, byte(type)) +
                               number(NFTA_EXTHDR_OFFSET, offset) + number(NFTA_EXTHDR_LEN, size));
@@ -99,12 +113,15 @@ Steps differs(std::string_view value) {
     return compare(NFT_CMP_NEQ, value);
 }
 
-Steps has_any_bit(std::string_view mask) {
+Steps masked(std::string_view mask) {
     const std::string zero(mask.size(), '\0');
     return step("bitwise", number(NFTA_BITWISE_SREG, first_slot) + number(NFTA_BITWISE_DREG, first_slot) +
                                number(NFTA_BITWISE_LEN, static_cast<std::uint32_t>(mask.size())) +
-                               data(NFTA_BITWISE_MASK, mask) + data(NFTA_BITWISE_XOR, zero)) +
-           differs(zero);
+                               data(NFTA_BITWISE_MASK, mask) + data(NFTA_BITWISE_XOR, zero));
+}
+
+Steps has_any_bit(std::string_view mask) {
+    return masked(mask) + differs(std::string(mask.size(), '\0'));
 }
 
 Steps is_in(const std::string& set) {
@@ -122,6 +139,15 @@ Steps remove_from(const std::string& set) {
 Steps set_mark(std::uint32_t mark) {
     return constant(bytes_of(mark)) +
            step("meta", number(NFTA_META_KEY, NFT_META_MARK) + number(NFTA_META_SREG, first_slot));
+}
+
+Steps set_packet_type(std::uint8_t type) {
+    return constant(byte(type)) +
+           step("meta", number(NFTA_META_KEY, NFT_META_PKTTYPE) + number(NFTA_META_SREG, first_slot));
+}
+
+Steps redirect_to_loaded_port() {
+    return step("redir", number(NFTA_REDIR_REG_PROTO_MIN, first_slot));
 }
 
 Steps set_port(std::uint32_t offset, std::uint16_t port, std::uint32_t checksum_offset) {
@@ -182,7 +208,8 @@ void Table::add_chain(const std::string& name, const std::optional<Hook>& hook, 
     if (hook) {
         const std::string device = hook->device.empty() ? "" : text(NFTA_HOOK_DEV, hook->device);
         attributes += nested(NFTA_CHAIN_HOOK, number(NFTA_HOOK_HOOKNUM, hook->number) +
-                                                  number(NFTA_HOOK_PRIORITY, hook->priority) + device);
+                                                  number(NFTA_HOOK_PRIORITY, hook->priority) + device) +
+                      text(NFTA_CHAIN_TYPE, hook->chain_type);
     }
     add(NFT_MSG_NEWCHAIN, 0, attributes, "chain", needs);
 }

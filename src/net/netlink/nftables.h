@@ -17,16 +17,22 @@ using Steps = std::string;
 Steps meta(std::uint32_t key, std::uint32_t slot = 0);
 Steps network_header(std::uint32_t offset, std::uint32_t size, std::uint32_t slot = 0);
 Steps transport_header(std::uint32_t offset, std::uint32_t size, std::uint32_t slot = 0);
+Steps connection(std::uint32_t key);  // An NFT_CT_ key.
+Steps destination_type();             // An RTN_ value.
+Steps socket_is_transparent();        // The rule ends if no socket would take the packet.
 Steps ipv6_extension(std::uint8_t type, std::uint32_t offset, std::uint32_t size);
 
 Steps equals(std::string_view value);
 Steps differs(std::string_view value);
+Steps masked(std::string_view mask);
 Steps has_any_bit(std::string_view mask);
 Steps is_in(const std::string& set);
 
 Steps add_to(const std::string& set);
 Steps remove_from(const std::string& set);
 Steps set_mark(std::uint32_t mark);
+Steps set_packet_type(std::uint8_t type);
+Steps redirect_to_loaded_port();
 Steps set_port(std::uint32_t offset, std::uint16_t port, std::uint32_t checksum_offset);
 Steps forward_to(int interface);
 Steps copy_to(int interface);
@@ -41,6 +47,7 @@ struct Hook {
     std::uint32_t number = 0;
     std::int32_t priority = 0;
     std::string device;
+    std::string_view chain_type = "filter";
 };
 
 // A table to be added, all or nothing.

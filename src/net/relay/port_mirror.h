@@ -20,6 +20,10 @@ public:
     // Returns why each that could not be opened was not. They are tried again next time.
     std::vector<std::string> mirror(const std::vector<Endpoint>& endpoints);
 
+    bool listens_at(const Endpoint& address) const {
+        return listeners_.contains(address);
+    }  // And not at a wildcard.
+
 private:
     struct Listener {
         Fd socket;

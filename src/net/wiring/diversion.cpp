@@ -13,6 +13,7 @@
 #include <linux/netfilter/nf_tables.h>
 
 #include "base/error.h"
+#include "base/kernel.h"
 #include "net/netlink/nftables.h"
 #include "net/wiring/links.h"
 #include "net/wiring/tap.h"
@@ -114,6 +115,10 @@ Diversion::Diversion(const protocol::Link& link, const netlink::Socket& routes, 
     forbid_own_addresses(routes, tap_index_);
     change_link(routes, tap_index_, IFF_UP | IFF_NOARP, IFF_UP | IFF_NOARP);
     rules(table_, link, tap_name, tap_index_).commit(filter);
+}
+
+bool Diversion::is_possible() {
+    return kernel_is_at_least("5.16");
 }
 
 Diversion::~Diversion() {

@@ -18,6 +18,8 @@ public:
     Diversion& operator=(const Diversion&) = delete;
     ~Diversion();
 
+    static bool is_possible();  // It takes netfilter's egress hook.
+
     // It has offloads if the link has.
     const Fd& tap() const { return tap_; }
     int tap_index() const { return tap_index_; }

@@ -13,6 +13,7 @@
 #include "base/file.h"
 #include "base/text.h"
 #include "net/netlink/nftables.h"
+#include "net/wiring/routing.h"
 #include "net/wiring/survey.h"
 
 namespace runcell::net {
@@ -24,24 +25,18 @@ std::uint32_t value_of(const Attributes& attributes, std::uint16_t type) {
     return ntohl(attributes.number(type));
 }
 
-// A chain as `nft` names it: family, table and chain.
-std::string name_chain(const std::string& message, std::uint16_t chain_attribute) {
+// Its family, table and name.
+std::string identify_chain(const std::string& message, std::uint16_t chain_attribute) {
     const Attributes attributes(message, sizeof(nfgenmsg));
-    const std::uint8_t family = front<nfgenmsg>(message).nfgen_family;
-    const char* family_name = family == NFPROTO_IPV4     ? "ip"
-                              : family == NFPROTO_IPV6   ? "ip6"
-                              : family == NFPROTO_INET   ? "inet"
-                              : family == NFPROTO_ARP    ? "arp"
-                              : family == NFPROTO_BRIDGE ? "bridge"
-                                                         : "netdev";
-    return format("{} {} {}", family_name, attributes.text(NFTA_CHAIN_TABLE),
+    return format("{} {} {}", front<nfgenmsg>(message).nfgen_family, attributes.text(NFTA_CHAIN_TABLE),
                   attributes.text(chain_attribute));
 }
 
 // The policy of a container on the host executor. A VM beside it has a policy filter of its own.
 bool is_runcells(std::string_view table) {
     constexpr std::string_view prefix = "runcell-policy-";
-    return table.starts_with(prefix) && parse_number<std::uint16_t>(table.substr(prefix.size()));
+    return table == routing_table ||
+           (table.starts_with(prefix) && parse_number<std::uint16_t>(table.substr(prefix.size())));
 }
 
 bool is_skipped(std::uint8_t family, const Attributes& chain) {
@@ -83,21 +78,19 @@ std::vector<std::string> dump_nftables(const Socket& socket, std::uint16_t type)
 }
 
 // A chain without a hook is reached only from one that has.
-std::string find_in_nftables(const Socket& socket) {
+bool has_skipped_chain(const Socket& socket) {
     std::set<std::string> skipped;
     for (const std::string& chain : dump_nftables(socket, NFT_MSG_GETCHAIN)) {
         const Attributes attributes(chain, sizeof(nfgenmsg));
         if (!is_skipped(front<nfgenmsg>(chain).nfgen_family, attributes)) continue;
-        std::string name = name_chain(chain, NFTA_CHAIN_NAME);
-        if (value_of(attributes, NFTA_CHAIN_POLICY) != NF_ACCEPT) return name;
-        skipped.insert(std::move(name));
+        if (value_of(attributes, NFTA_CHAIN_POLICY) != NF_ACCEPT) return true;
+        skipped.insert(identify_chain(chain, NFTA_CHAIN_NAME));
     }
-    if (skipped.empty()) return {};
-    for (const std::string& rule : dump_nftables(socket, NFT_MSG_GETRULE)) {
-        std::string name = name_chain(rule, NFTA_RULE_CHAIN);
-        if (skipped.contains(name) && !is_for_dockers_resolver(rule)) return name;
-    }
-    return {};
+    return !skipped.empty() &&
+           std::ranges::any_of(dump_nftables(socket, NFT_MSG_GETRULE), [&](const std::string& rule) {
+               return skipped.contains(identify_chain(rule, NFTA_RULE_CHAIN)) &&
+                      !is_for_dockers_resolver(rule);
+           });
 }
 
 bool has_ipsec_policy(const Socket& socket) {
@@ -127,13 +120,11 @@ void Firewall::open_what_is_loaded(bool uses_nftables) {
     nftables_events_ = std::move(events);
 }
 
-std::string Firewall::find_skipped_rules(bool uses_nftables) {
+Firewall::Findings Firewall::look(bool uses_nftables) {
     if (nftables_events_) nftables_events_->discard_events();
     open_what_is_loaded(uses_nftables);
-    if (const std::string chain = nftables_ ? find_in_nftables(*nftables_) : ""; !chain.empty())
-        return format("nftables' chain \"{}\"", printable(chain));
-    if (ipsec_ && has_ipsec_policy(*ipsec_)) return "an IPsec policy";
-    return legacy_.find_rules();
+    return {(nftables_ && has_skipped_chain(*nftables_)) || legacy_.have_rules(),
+            ipsec_ && has_ipsec_policy(*ipsec_)};
 }
 
 }  // namespace runcell::net

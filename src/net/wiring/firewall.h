@@ -15,9 +15,15 @@ class Firewall {
 public:
     Firewall();
 
-    // Names the first rules that a guest's packets would skip. Empty if there are none.
+    struct Findings {
+        bool has_rules = false;  // That frames would skip.
+        bool has_ipsec = false;
+
+        bool operator==(const Findings&) const = default;
+    };
+
     // `uses_nftables` says that the caller is about to load that in any case.
-    std::string find_skipped_rules(bool uses_nftables);
+    Findings look(bool uses_nftables);
 
     // Readable when nftables has changed; null until that has been asked. The rest must be polled.
     const Fd* changes() const { return nftables_events_ ? &nftables_events_->fd() : nullptr; }

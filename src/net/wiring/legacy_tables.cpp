@@ -24,14 +24,12 @@ struct Family {
     const char* names_file;
     int domain, level;
     int get_info;  // The option that follows it gets the entries.
-    std::string_view chains;
 };
 
-constexpr std::string_view ip_chains = "PREROUTING INPUT FORWARD OUTPUT POSTROUTING";
 constexpr Family families[] = {
-    {"iptables-legacy", "ip_tables_names", AF_INET, IPPROTO_IP, IPT_SO_GET_INFO, ip_chains},
-    {"ip6tables-legacy", "ip6_tables_names", AF_INET6, IPPROTO_IPV6, IP6T_SO_GET_INFO, ip_chains},
-    {"arptables-legacy", "arp_tables_names", AF_INET, IPPROTO_IP, ARPT_SO_GET_INFO, "INPUT OUTPUT FORWARD"}};
+    {"iptables-legacy", "ip_tables_names", AF_INET, IPPROTO_IP, IPT_SO_GET_INFO},
+    {"ip6tables-legacy", "ip6_tables_names", AF_INET6, IPPROTO_IPV6, IP6T_SO_GET_INFO},
+    {"arptables-legacy", "arp_tables_names", AF_INET, IPPROTO_IP, ARPT_SO_GET_INFO}};
 
 // The request for entries is alike in all three.
 constexpr std::size_t entries_offset = sizeof(ipt_get_entries);
@@ -85,7 +83,7 @@ bool chain_acts(std::string_view entries, std::size_t start, std::size_t policy)
 }
 
 template <class Info, class Entry>
-std::string find_in_table(const Fd& socket, const Family& family, const std::string& table) {
+bool table_acts(const Fd& socket, const Family& family, const std::string& table) {
     Info info{};
     std::string request;
     for (int tries_left = 8;; --tries_left) {
@@ -97,14 +95,13 @@ std::string find_in_table(const Fd& socket, const Family& family, const std::str
         if (ask(socket, family, family.get_info + 1, request) == 0) break;
         if (errno != EAGAIN || tries_left == 0) throw SystemError(errno, "read the rules of", family.program);
     }
-    const std::vector<std::string> chains = split(family.chains, ' ');
-    for (std::size_t hook = 0; hook < chains.size(); ++hook) {
+    for (std::size_t hook = 0; hook < std::size(info.hook_entry); ++hook) {
         if ((info.valid_hooks >> hook & 1) != 0 &&
             chain_acts<Entry>(std::string_view(request).substr(entries_offset), info.hook_entry[hook],
                               info.underflow[hook]))
-            return format("{}'s chain {} in table {}", family.program, chains[hook], table);
+            return true;
     }
-    return {};
+    return false;
 }
 
 }  // namespace
@@ -115,10 +112,9 @@ LegacyTables::LegacyTables() {
             Fd(::open(format("/proc/self/net/{}", families[index].names_file).c_str(), O_RDONLY | O_CLOEXEC));
 }
 
-std::string LegacyTables::find_rules() const {
-    constexpr std::array finders{find_in_table<ipt_getinfo, ipt_entry>,
-                                 find_in_table<ip6t_getinfo, ip6t_entry>,
-                                 find_in_table<arpt_getinfo, arpt_entry>};
+bool LegacyTables::have_rules() const {
+    constexpr std::array finders{table_acts<ipt_getinfo, ipt_entry>, table_acts<ip6t_getinfo, ip6t_entry>,
+                                 table_acts<arpt_getinfo, arpt_entry>};
     for (std::size_t index = 0; index < names_.size(); ++index) {
         const Family& family = families[index];
         std::vector<std::string> tables;
@@ -129,10 +125,10 @@ std::string LegacyTables::find_rules() const {
         check(socket.get(), "make a socket");
         if (!names_[index]) tables = probe_tables(socket, family);
         for (const std::string& table : tables) {
-            if (std::string found = finders[index](socket, family, table); !found.empty()) return found;
+            if (finders[index](socket, family, table)) return true;
         }
     }
-    return {};
+    return false;
 }
 
 }  // namespace runcell::net

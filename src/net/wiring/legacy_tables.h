@@ -12,8 +12,8 @@ class LegacyTables {
 public:
     LegacyTables();  // Of this process's network namespace. Nothing is opened by path afterwards.
 
-    // Names a chain that has a rule, other than for Docker's resolver, or does not accept by default.
-    std::string find_rules() const;
+    // Whether a chain has a rule, other than for Docker's resolver, or does not accept by default.
+    bool have_rules() const;
 
 private:
     std::array<Fd, 3> names_;  // Each is empty if its module had not been loaded.

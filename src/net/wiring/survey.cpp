@@ -6,6 +6,7 @@
 #include <unistd.h>
 // After the C library's, which they defer to.
 #include <linux/fib_rules.h>
+#include <linux/if_ether.h>
 #include <linux/rtnetlink.h>
 
 #include "base/file.h"
@@ -60,15 +61,16 @@ void read_links(const Socket& routes, const std::set<int>& ignored, Survey& foun
             attributes.number(IFLA_MASTER) != 0)
             continue;
         const bool up = (header.ifi_flags & IFF_UP) != 0;
-        if (header.ifi_type != ARPHRD_ETHER) {
-            if (up)
-                found.unsupported.push_back(format("{} is not Ethernet, and only that can be given to a VM",
-                                                   attributes.text(IFLA_IFNAME)));
-            continue;
+        if (header.ifi_type != ARPHRD_ETHER && !up) continue;  // Some kernels give every namespace tunnels.
+        std::string address(attributes[IFLA_ADDRESS]);
+        // netkit's claims to be Ethernet, with an address of zeros.
+        if (header.ifi_type != ARPHRD_ETHER || address == std::string(ETH_ALEN, '\0')) {
+            found.has_headerless_link = true;
+            address = std::string("\2\0", 2) + bytes_of(htonl(header.ifi_index));
         }
         found.state.links.push_back({.index = header.ifi_index,
                                      .name = attributes.text(IFLA_IFNAME),
-                                     .address = std::string(attributes[IFLA_ADDRESS]),
+                                     .address = address,
                                      .mtu = attributes.number(IFLA_MTU),
                                      .up = up,
                                      .arp = (header.ifi_flags & IFF_NOARP) == 0});

@@ -27,6 +27,7 @@ private:
 struct Survey {
     protocol::NetworkState state;          // Its links have no tags yet, and it has no servers.
     std::vector<std::string> unsupported;  // A sentence for each thing that a guest cannot be given.
+    bool has_headerless_link = false;      // Such as a tun. The state has a made-up Ethernet address for it.
 };
 
 Survey survey(const netlink::Socket& routes, const std::set<int>& ignored_links = {});

@@ -176,7 +176,7 @@ TEST_F(CgroupTest, UpdatesGoUpAndDownAndLeaveTheRestAlone) {
     const Cgroup cgroup =
         reloaded(made("a", R"({"memory": {"limit": 33554432, "swap": 67108864}, "pids": {"limit": 9},
         "cpu": {"quota": 20000, "period": 50000, "burst": 20000, "shares": 1024, "cpus": "0"}})"));
-    EXPECT_EQ(read(cgroup, "cpu.shares", "cpu.weight"), host_is_pure_v2() ? "39" : "1024");
+    EXPECT_EQ(read(cgroup, "cpu.shares", "cpu.weight"), host_is_pure_v2() ? "100" : "1024");
     for (const int size : {128 << 20, 16 << 20}) {
         cgroup.update(limits(
             format(R"({{"memory": {{"limit": {0}, "swap": {0}}}, "cpu": {{"quota": {1}, "burst": {1}}}}})",
@@ -426,7 +426,7 @@ TEST_F(SystemdTest, LimitsOutlastAReloadAndDestroyEndsTheUnit) {
     systemctl("daemon-reload");
     EXPECT_EQ(read(later, "memory.limit_in_bytes", "memory.max"), has_memory ? "33554432" : "missing");
     EXPECT_EQ(read(later, "pids.max", "pids.max"), "9");
-    EXPECT_EQ(read(later, "cpu.shares", "cpu.weight"), host_is_pure_v2() ? "20" : "512");
+    EXPECT_EQ(read(later, "cpu.shares", "cpu.weight"), host_is_pure_v2() ? "59" : "512");
     EXPECT_EQ(read(later, "cpu.cfs_quota_us", "cpu.max"), host_is_pure_v2() ? "10000 50000" : "10000");
     EXPECT_EQ(read(later, "cpuset.cpus", "cpuset.cpus"), has_cpuset ? "0" : "missing");
     EXPECT_TRUE(can_open(later, "/dev/null", O_RDWR));

@@ -42,24 +42,23 @@ void serve(Channel& monitor, const Fd& own_descriptors) {
     }
 }
 
-Child spawn_broker(const SupervisorContext& context) {
-    const Fd& first = context.first.pidfd();
+Child spawn_broker(const SupervisorContext& context, const Fd& users) {
     const auto body = [&](Channel& monitor, MonitorLink&) {
-        if (::setns(first.get(), CLONE_NEWUSER) == 0) {
+        if (::setns(users.get(), CLONE_NEWUSER) == 0) {
             container::become_namespace_root();
         } else if (errno != EINVAL) {  // That says that it is this one.
             throw SystemError(errno, "join the container's user namespace");
         }
-        ::close(first.get());
+        ::close(users.get());
         serve(monitor, sandbox::confine_broker());
     };
-    return spawn_helper("runcell-broker", context.subject, context.spec.process, {first.get()}, body);
+    return spawn_helper("runcell-broker", context.subject, context.spec.process, {users.get()}, body);
 }
 
 }  // namespace
 
-BrokerStarter::BrokerStarter(const SupervisorContext& context, Fd monitor)
-    : context_(context), monitor_(std::move(monitor)) {
+BrokerStarter::BrokerStarter(const SupervisorContext& context, const HeldNamespaces& namespaces, Fd monitor)
+    : context_(context), namespaces_(namespaces), monitor_(std::move(monitor)) {
     set_nonblocking(monitor_.socket());  // A monitor that does not read must not hold up the deadline.
     watch_ = context.loop.watch(monitor_.socket(), EPOLLIN, [this](std::uint32_t) { hear_monitor(); });
 }
@@ -70,7 +69,7 @@ void BrokerStarter::hear_monitor() try {
         return;
     }
     stop();
-    Child broker = spawn_broker(context_);
+    Child broker = spawn_broker(context_, namespaces_.user);
     broker_ = std::move(broker.process);
     monitor_.send(Done{}, {broker.channel.socket().get()});
 } catch (const std::runtime_error& error) {

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "executor/executor.h"
+#include "executor/network/namespace.h"
 #include "fs/streams/endpoint.h"
 
 namespace runcell::executor::vm {
@@ -16,7 +17,7 @@ struct BrokerReply {
 // In the supervisor. Each byte from the monitor is answered with a channel to a new broker.
 class BrokerStarter {
 public:
-    BrokerStarter(const SupervisorContext& context, Fd monitor);
+    BrokerStarter(const SupervisorContext& context, const HeldNamespaces& namespaces, Fd monitor);
     BrokerStarter(const BrokerStarter&) = delete;
     BrokerStarter& operator=(const BrokerStarter&) = delete;
     ~BrokerStarter() { stop(); }
@@ -26,6 +27,7 @@ private:
     void stop();
 
     const SupervisorContext context_;
+    const HeldNamespaces& namespaces_;
     Channel monitor_;
     EventLoop::Watch watch_;
     std::optional<Process> broker_;

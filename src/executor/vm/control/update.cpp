@@ -6,6 +6,7 @@
 #include "container/cgroup/folders.h"
 #include "executor/vm/control/guest_reports.h"
 #include "executor/vm/host_size.h"
+#include "executor/vm/launch/pod_cpus.h"
 #include "executor/vm/memory_use.h"
 #include "executor/vm/plan/guest_config.h"
 #include "executor/vm/supervisor/oom_events.h"
@@ -15,10 +16,11 @@ namespace {
 
 using namespace std::chrono_literals;
 
-void update_guest(const Update& update, const Json& resources, unsigned most_cpus = 0) {
-    update.link.deliver(
-        protocol::UpdateResources{update.subject.id, resources_for_guest(resources).dump(), most_cpus},
-        update.is_vm_paused);
+void update_guest(const Update& update, const Json& resources, unsigned most_cpus = 0,
+                  const std::string& cpuset = {}) {
+    update.link.deliver(protocol::UpdateResources{update.subject.id, resources_for_guest(resources).dump(),
+                                                  most_cpus, cpuset},
+                        update.is_vm_paused);
 }
 
 Json ask_for_statistics(const Update& update) {
@@ -130,8 +132,11 @@ void update_vm(const Update& update, const BudgetFile& budget_file) {
 // The host does not hold a member's memory apart.
 void update_member(const Update& update) {
     const Fd no_overrun_meanwhile = lock_memory_limit(update.subject.folder);
-    update.subject.cgroup.update(member_host_resources(oci::parse_resources(Field(update.resources))),
-                                 [&] { update_guest(update, update.resources); });
+    const oci::Resources resources = oci::parse_resources(Field(update.resources));
+    update.subject.cgroup.update(member_host_resources(resources), [&] {
+        update_guest(update, update.resources, 0, resources.cpu.cpus);
+        if (!resources.cpu.cpus.empty()) claim_cpus(update.subject.folder, resources.cpu.cpus);
+    });
 }
 
 }  // namespace runcell::executor::vm

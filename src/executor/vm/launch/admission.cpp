@@ -13,6 +13,7 @@
 #include "base/file.h"
 #include "container/guest_spec.h"
 #include "container/namespaces.h"
+#include "executor/vm/launch/pod.h"
 #include "executor/vm/plan/guest_devices.h"
 #include "fs/status.h"
 
@@ -51,7 +52,7 @@ void check_namespaces(const oci::Namespaces& namespaces, bool joins_vm) {
                                         [&] { return container::is_own_namespace(*joined); }))
             fail("linux.namespaces: a VM cannot share its {} namespace with the host", name);
         if (flag == CLONE_NEWNS) fail("linux.namespaces: a VM cannot join a mount namespace");
-        if (!joins_vm) {
+        if (!joins_vm && (flag != CLONE_NEWIPC || !joins_pinned_ipc(namespaces) || has_process_in(*joined))) {
             fail(
                 "linux.namespaces: a VM cannot share its {} namespace with a process outside it; containers "
                 "share a VM if they share a network namespace",

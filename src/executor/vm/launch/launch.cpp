@@ -8,6 +8,7 @@
 
 #include "base/clock.h"
 #include "base/file.h"
+#include "base/process_title.h"
 #include "base/random.h"
 #include "base/socket.h"
 #include "container/identity.h"
@@ -186,7 +187,9 @@ public:
                 .folders = std::move(folders),
                 .shared_memory = engines_shared_memory(spec_),
                 .sockets = sockets_.bound(),
-                .streams = connections_.streams.layout()};
+                .streams = connections_.streams.layout(),
+                .adopts_ipc = joins_pinned_ipc(spec_.namespaces),
+                .cpuset = place_ ? "" : spec_.resources.cpu.cpus};
     }
 
     void spawn(const GuestLink& link, protocol::CreateContainer request) {
@@ -218,6 +221,7 @@ private:
         const Fd exported_mounts = show_processes_to_podman(spec_, proc);
         // A member has nothing else on the host for its profile to bind.
         if (!place_) container::enter_apparmor_profile(spec_.process.apparmor_profile, proc);
+        set_process_title(join(spec_.process.args, " "));
         stand_in(
             {connections_.guest, connections_.streams, connections_.terminal.slave,
              creation_.start_listener.get(), creation_.exit_file.get(), ooms_.get(),
@@ -270,8 +274,7 @@ Pending launch_container(const MonitorPlan& plan, NetworkPlace place, const Subj
         protocol::CreateContainer request = steps.add_exports(link);
         request.machine =
             offer_for(launch.spec, plan.settings, plan.budget.size, size_allowed_to(steps.process().pid()));
-        // A kernel that cannot grow is too old for this as well.
-        request.shares_host_loopback = place.is_hosts && !creation.policy && plan.budget.size.grows;
+        request.shares_host_loopback = place.is_hosts && !creation.policy && place.has_present_guest;
         if (origin != nullptr) origin->restore_files(link);
         link.await_guest();
         phases::end("await-guest");
@@ -308,14 +311,18 @@ Pending launch_process(GuestLink link, const Subject& subject, const Process& fi
         !process.apparmor_profile.empty()) {
         fail("process.apparmorProfile: one profile confines a whole VM, so an exec cannot have another");
     }
+    if (process.selinux_label != launch.spec.process.selinux_label && !process.selinux_label.empty())
+        fail("process.selinuxLabel: one label confines a whole VM, so an exec cannot have another");
     if (!process.initial_cpus.empty() || !process.final_cpus.empty()) {
         fail("process.execCPUAffinity: the host's processors are not a VM's");
     }
     GuestConnections connections(process, launch.descriptors);
     const StandInPlan plan{connections.guest, connections.streams, connections.terminal.slave};
-    Child child =
-        container::join_container(first, subject.cgroup, {.oom_score_adj = process.oom_score_adj},
-                                  [&](Channel& parent, const Fd&) -> int { stand_in(plan, parent); });
+    Child child = container::join_container(first, subject.cgroup, {.oom_score_adj = process.oom_score_adj},
+                                            [&](Channel& parent, const Fd&) -> int {
+                                                set_process_title(join(process.args, " "));
+                                                stand_in(plan, parent);
+                                            });
     try {
         link.ask_monitor(protocol::GrantAuthority{subject.id, authority_of(process)});
         connections.connect(link);

@@ -7,6 +7,7 @@
 #include "executor/vm/launch/admission.h"
 #include "executor/vm/launch/launch.h"
 #include "executor/vm/launch/pod.h"
+#include "executor/vm/launch/pod_cpus.h"
 #include "executor/vm/supervisor/duties.h"
 #include "executor/vm/templates/cache.h"
 #include "executor/vm/vm_executor.h"
@@ -22,6 +23,11 @@ public:
     std::int64_t admit_checkpoint(const oci::Spec& spec, const Restoration& plan) override {
         require_checkpoints(settings_.accelerator.value_or(Accelerator::kvm));
         return origin_.emplace(plan, spec, settings_).image.index().staged_since_ns;
+    }
+
+    bool needs_sandbox(const oci::Spec& spec, const std::string& state_root) const override {
+        return joins_pinned_ipc(spec.namespaces) &&
+               !find_pod(state_root, spec.namespaces, settings_.guest_timeout);
     }
 
     oci::Resources admit(const oci::Spec& spec, const std::string& state_root) override {
@@ -40,7 +46,7 @@ public:
         const oci::Cpu& cpu = launch.spec.resources.cpu;
         if (cpu.quota || cpu.burst)
             subject.cgroup.update({.cpu = {.quota = cpu.quota, .burst = cpu.burst, .period = cpu.period}});
-        post_notice(subject, pending.child.process, launch.spec.namespaces, vm_.to_json());
+        post_notice(subject, pending.child.process, launch.spec, vm_.to_json());
         return pending;
     }
 
@@ -61,12 +67,13 @@ private:
         vm_.accelerator = origin_ ? Accelerator::kvm : choose_accelerator(settings_);
         vm_.guest_timeout = settings_.guest_timeout;
         vm_.firmware = name_firmware(settings_);
+        network_.has_present_guest = vm_.size.grows;
         network_.is_hosts = is_on_host_network(spec.namespaces);
         network_.is_runtimes_own = is_runtimes_own(spec.namespaces);
         const std::uint64_t taken_mib = origin_ ? origin_->image.index().memory_mib : 0;
         budget_ = budget_for(vm_.accelerator, vm_.size, memory_limit(spec.resources), taken_mib);
-        const std::uint64_t usual =
-            vm_.size.grows ? offer_for(spec, settings_, vm_.size, host).usual_memory : vm_.size.ram_bytes();
+        vm_.shown = shown_at_first(spec, settings_, vm_.size, host);
+        const std::uint64_t usual = vm_.shown.memory_mib * mebibyte;
         unlimited_memory_ = {usual, budget_for(vm_.accelerator, vm_.size, usual, taken_mib).overhead()};
         oci::Resources resources = host_resources(spec.resources, budget_);
         // Set once the guest is up: a small one would stretch the boot past its deadline.
@@ -77,7 +84,11 @@ private:
 
     oci::Resources admit_member(const oci::Spec& spec, const Pod& pod) {
         const VmState joined = VmState::from_json(Field(pod.notice.executor));
-        vm_ = {joined.accelerator, joined.size, settings_.guest_timeout, "",
+        vm_ = {joined.accelerator,
+               joined.size,
+               settings_.guest_timeout,
+               "",
+               joined.shown,
                VmState::First{pod.notice.id, pod.notice.cgroup}};
         if (settings_.accelerator.value_or(vm_.accelerator) != vm_.accelerator)
             fail("the VM of container {}, which this one would join, runs on {}", pod.notice.id,
@@ -94,8 +105,8 @@ private:
         phases::end("template");
         try {
             return launch_container(
-                {settings_, budget_, saved, launch.spec.process, origin_, pod_memory_limit(launch.spec)},
-                network_, subject, launch, creation);
+                {settings_, budget_, saved, launch.spec, origin_, pod_memory_limit(launch.spec)}, network_,
+                subject, launch, creation);
         } catch (const GuestFailed&) {
             templates.discard();
             throw;
@@ -110,6 +121,7 @@ private:
                 pod_->notice.id);
         }
         link_to_monitor(*pod_, subject.folder);
+        claim_cpus(subject.folder, launch.spec.resources.cpu.cpus);
         return launch_member({subject.folder, vm_.guest_timeout}, subject, launch, creation);
     }
 

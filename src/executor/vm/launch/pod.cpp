@@ -1,7 +1,10 @@
 #include "executor/vm/launch/pod.h"
 
 #include <sched.h>
+#include <sys/stat.h>
 #include <unistd.h>
+
+#include <algorithm>
 
 #include "base/file.h"
 #include "executor/network/namespace.h"
@@ -19,13 +22,13 @@ int binding_namespace(const oci::Namespaces& namespaces) {
 }
 
 std::string notice_name(std::uint64_t namespace_inode) {
-    return format("pod-{}", namespace_inode);
+    return format("{}{}", notice_prefix, namespace_inode);
 }
 
 PodNotice parse_notice(const std::string& id, const Json& document) {
     const Field notice(document);
     return {id, notice["executor"].json(), notice["cgroup"].json(),
-            notice["userNamespace"].as<std::uint64_t>()};
+            notice["userNamespace"].as<std::uint64_t>(), notice["selinuxLabel"].or_else<std::string>()};
 }
 
 // A VM that has ended no longer holds its namespace, whose number may now be another's.
@@ -44,14 +47,50 @@ bool is_running(const Pod& pod, std::chrono::seconds timeout) try {
 
 }  // namespace
 
-void post_notice(const Subject& first, const Process& stand_in, const oci::Namespaces& namespaces,
-                 const Json& executor) {
+void post_notice(const Subject& first, const Process& stand_in, const oci::Spec& spec, const Json& executor) {
     const auto own = [&](int flag) {
         return inode_of(format("/proc/{}/ns/{}", stand_in.pid(), oci::namespace_kind(flag).file));
     };
-    const Json notice = Json::object(
-        {{"executor", executor}, {"cgroup", first.cgroup.to_json()}, {"userNamespace", own(CLONE_NEWUSER)}});
-    replace_file(notice_name(own(binding_namespace(namespaces))), notice.dump(), first.folder);
+    const Json notice = Json::object({{"executor", executor},
+                                      {"cgroup", first.cgroup.to_json()},
+                                      {"userNamespace", own(CLONE_NEWUSER)},
+                                      {"hasCpuset", !spec.resources.cpu.cpus.empty()},
+                                      {"selinuxLabel", spec.process.selinux_label}});
+    replace_file(notice_name(own(binding_namespace(spec.namespaces))), notice.dump(), first.folder);
+}
+
+void repost_notice(const Subject& holder) {
+    for (const std::string& name : list_folder(holder.folder)) {
+        if (!name.starts_with(notice_prefix)) continue;
+        Json notice = Json::parse(read_file(name, holder.folder.get()));
+        notice["cgroup"] = holder.cgroup.to_json();
+        replace_file(name, notice.dump(), holder.folder);
+    }
+}
+
+// A member links to the monitor's socket, and a monitor that is about to end does not answer.
+bool has_members(const Fd& firsts_folder) try {
+    if (status_of(open_file(protocol::monitor_socket, O_PATH, 0, firsts_folder.get())).st_nlink < 2)
+        return false;
+    GuestLink(firsts_folder, std::chrono::seconds(5)).ask_monitor(protocol::AreYouThere{});
+    return true;
+} catch (const std::runtime_error&) {
+    return false;
+}
+
+bool joins_pinned_ipc(const oci::Namespaces& namespaces) {
+    const oci::JoinedNamespace* joined = namespaces.joins(CLONE_NEWIPC);
+    return joined != nullptr && !joined->path.starts_with("/proc/");
+}
+
+bool has_process_in(const oci::JoinedNamespace& space) {
+    const std::uint64_t inode = inode_of(space.path);
+    return std::ranges::any_of(list_folder(open_folder("/proc")), [&](const std::string& name) {
+        struct stat status {};
+        return ::stat(format("/proc/{}/ns/{}", name, oci::namespace_kind(space.flag).file).c_str(),
+                      &status) == 0 &&
+               status.st_ino == inode;
+    });
 }
 
 std::optional<Pod> find_pod(const std::string& state_root, const oci::Namespaces& namespaces,
@@ -83,6 +122,10 @@ void check_suits_pod(const oci::Spec& spec, const Pod& pod) {
         fail("linux.namespaces: to join the VM of container {}, this one must share its user namespace",
              pod.notice.id);
     }
+    if (const std::string& label = spec.process.selinux_label;
+        !label.empty() && label != pod.notice.selinux_label)
+        fail("process.selinuxLabel: one label confines the whole VM of container {}, and this is another",
+             pod.notice.id);
     within("linux.resources", [&] { check_suits_member(spec.resources); });
 }
 
@@ -90,8 +133,7 @@ void check_suits_pod(const oci::Spec& spec, const Pod& pod) {
 void check_suits_member(const oci::Resources& resources) {
     const oci::BlockIo& io = resources.block_io;
     const Named<bool> settings[] = {
-        {"cpu.cpus", !resources.cpu.cpus.empty()},
-        {"cpu.mems", !resources.cpu.mems.empty()},
+        {"cpu.mems", !resources.cpu.mems.empty() && exists("/sys/devices/system/node/node1")},
         {"cpu.realtimeRuntime", resources.cpu.realtime_runtime.has_value()},
         {"blockIO", io.weight || io.leaf_weight || !io.device_weights.empty() || !io.read_bps.empty() ||
                         !io.write_bps.empty() || !io.read_iops.empty() || !io.write_iops.empty()},

@@ -14,10 +14,10 @@ struct PodNotice {
     std::string id;
     Json executor, cgroup;
     std::uint64_t user_namespace = 0;
+    std::string selinux_label;
 };
 
-void post_notice(const Subject& first, const Process& stand_in, const oci::Namespaces& namespaces,
-                 const Json& executor);
+void post_notice(const Subject& first, const Process& stand_in, const oci::Spec& spec, const Json& executor);
 
 struct Pod {
     PodNotice notice;
@@ -27,6 +27,14 @@ struct Pod {
 // The running VM, among the containers under `state_root`, that a container with these namespaces joins.
 std::optional<Pod> find_pod(const std::string& state_root, const oci::Namespaces& namespaces,
                             std::chrono::seconds timeout);
+
+inline constexpr std::string_view notice_prefix = "pod-";
+void repost_notice(const Subject& holder);  // With its cgroup.
+bool has_members(const Fd& firsts_folder);  // That still run, once the first container has stopped.
+
+// Whether it is kept by a mount, as CRI-O keeps a pod's, and not by a process.
+bool joins_pinned_ipc(const oci::Namespaces& namespaces);
+bool has_process_in(const oci::JoinedNamespace& space);
 
 // Podman stops a pod's sandbox and its members all at once, where CRI stops the sandbox last.
 bool is_in_podman_pod(const oci::Spec& spec);

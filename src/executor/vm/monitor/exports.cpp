@@ -72,10 +72,15 @@ void Exports::remove(const std::string& container) {
         entry = volume.users.empty() ? volumes_.erase(entry) : std::next(entry);
     }
     for (const std::string& stage : owners_[container].stages) server_.remove_graft(stage);
-    files_.remove_export(container);
-    files_.changes()->remove_mounts(container);
-    if (container == first_) on_first_removed();
+    // Members may have volumes that lie in the first's.
+    if (container != first_ || !has_members()) {
+        files_.remove_export(container);
+        files_.changes()->remove_mounts(container);
+    }
+    const bool is_first = container == first_;
+    if (is_first) on_first_removed();
     owners_.erase(container);
+    if (!is_first) on_member_removed();
 }
 
 }  // namespace runcell::executor::vm

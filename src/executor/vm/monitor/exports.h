@@ -26,8 +26,10 @@ public:
 
     void grant(const protocol::GrantAuthority& request);
     std::size_t containers() const { return owners_.size(); }
+    bool has_members() const { return owners_.size() > owners_.count(first_); }
 
     std::function<void()> on_first_removed;  // The last moment at which the monitor is sure to be alive.
+    std::function<void()> on_member_removed;
 
 private:
     struct Owner {

@@ -14,6 +14,7 @@
 #include "base/phases.h"
 #include "base/socket.h"
 #include "container/scheduling.h"
+#include "container/selinux.h"
 #include "executor/vm/broker/client.h"
 #include "executor/vm/monitor/checkpoint_loading.h"
 #include "executor/vm/monitor/devices.h"
@@ -64,6 +65,7 @@ public:
             announce_guest();
         };
         exports_.on_first_removed = [this] { log_counts(); };
+        exports_.on_member_removed = [this] { end_if_unused(); };
         devices_.vsock.on_guest_call = [this] { network_.open(); };
         if (plan.budget.accelerator == Accelerator::software) {
             machine_ = vmm::qemu::launch(config, loop_);
@@ -77,15 +79,15 @@ public:
         phases::end(plan.saved_machine || origin_ ? "restore" : "load");
     }
 
-    void run(Channel creator, const Fd& listener, const std::string& apparmor_profile) {
+    void run(Channel creator, const Fd& listener, const oci::Process& process) {
         const std::optional<protocol::Owner> owner = creator.receive_unless_closed<protocol::Owner>();
         if (!owner) return;
-        const Fd stand_in = creator.take_fd();
+        const Fd& stand_in = owner_ = creator.take_fd();
         phases::end("await-owner");
-        jail_.enter(stand_in, owner->namespaces, apparmor_profile);
+        jail_.enter(stand_in, owner->namespaces, process);
         phases::end("confine");
 
-        const auto ending = loop_.watch(stand_in, EPOLLIN, [&](std::uint32_t) { loop_.stop(); });
+        owner_watch_ = loop_.watch(stand_in, EPOLLIN, [this](std::uint32_t) { end_if_unused(); });
         const auto calls = acceptor_.watch(
             listener, 0, [&](Fd caller) { add_client(Channel::for_serving(std::move(caller))); });
         add_client(std::move(creator));
@@ -148,6 +150,15 @@ private:
         client.send(Done{});
     }
 
+    // The guest of an earlier release's checkpoint freezes its members when the first container ends.
+    bool end_if_unused() {
+        if (!wait_readable({owner_.get()}, 0ms)) return false;
+        owner_watch_ = {};
+        if (exports_.has_members() && (grows_ || !origin_)) return false;
+        loop_.stop();
+        return true;
+    }
+
     void log_counts() const {
         log::info(format("file requests served: {}", devices_.fuse.count_requests()));
         if (pager_) log::info(pager_->summary());
@@ -180,7 +191,9 @@ private:
             },
             [&](const protocol::ShareVolume& request) { client.send(exports_.share(request, client)); },
             [&](const protocol::AddStage& request) { client.send(exports_.add(request, client)); },
-            [&](const protocol::AreYouThere&) { client.send(Done{}); },
+            [&](const protocol::AreYouThere&) {
+                if (!end_if_unused()) client.send(Done{});
+            },
             [&](const protocol::RelayToGuest& request) { client.send(relay(client, request.header)); },
             []<int Place>(const protocol::Retired<Place>&) {
                 throw UnknownData(format("kind {} is retired", Place));
@@ -258,6 +271,8 @@ private:
     sandbox::MonitorJail jail_;
     EventLoop loop_;
     Acceptor acceptor_{loop_};
+    Fd owner_;  // The first stand-in's pidfd.
+    EventLoop::Watch owner_watch_;
     std::size_t descriptor_budget_;
     BrokerClient broker_;
     Devices devices_;
@@ -277,6 +292,10 @@ SpawnedMonitor spawn_monitor(const MonitorPlan& plan, const Fd& state_folder, co
     const Fd fault = open_file(protocol::fault_file, O_WRONLY | O_CREAT | O_EXCL, 0600, state_folder.get());
     const BudgetFile budget(state_folder, plan.budget.accelerator, plan.budget.size);
     budget.write(plan.budget);
+    // SELinux checks each use of a descriptor anew once the monitor has its label.
+    for (const Fd* used : {&fault, &budget.file()}) {
+        if (*used) container::selinux::label_file(*used, plan.spec.mount_label);
+    }
     MonitorSockets own, supervisors;
     for (const auto end : {&MonitorSockets::slow_to_close, &MonitorSockets::network_orders,
                            &MonitorSockets::network_relay, &MonitorSockets::broker})
@@ -287,7 +306,7 @@ SpawnedMonitor spawn_monitor(const MonitorPlan& plan, const Fd& state_folder, co
         try {
             cgroup.enter();
             container::reset_affinity();
-            container::claim_privileged_limits({.oom_score_adj = plan.process.oom_score_adj});
+            container::claim_privileged_limits({.oom_score_adj = plan.spec.process.oom_score_adj});
             check(::setsid(), "start a session");
             ::prctl(PR_SET_NAME, "runcell-monitor");
             replace_standard_streams(open_file("/dev/null", O_RDWR));
@@ -300,7 +319,7 @@ SpawnedMonitor spawn_monitor(const MonitorPlan& plan, const Fd& state_folder, co
             for (const int number : {SIGPIPE, SIGXFSZ}) std::signal(number, SIG_IGN);
             ::umask(0);
             Monitor running(plan, cgroup, fault, budget, std::move(own));
-            running.run(Channel(duplicate(creator.socket().get())), listener, plan.process.apparmor_profile);
+            running.run(Channel(duplicate(creator.socket().get())), listener, plan.spec.process);
             // The kernel takes it apart quicker than destructors would. QEMU, though, must be waited for.
             if (plan.budget.accelerator == Accelerator::kvm) ::_exit(0);
             return 0;

@@ -11,9 +11,9 @@ namespace runcell::executor::vm {
 
 struct MonitorPlan {
     const VmSettings& settings;
-    Budget budget;                // Also has the accelerator and the size.
-    const Fd& saved_machine;      // A template to resume, or none.
-    const oci::Process& process;  // For the OOM score and the AppArmor profile.
+    Budget budget;            // Also has the accelerator and the size.
+    const Fd& saved_machine;  // A template to resume, or none.
+    const oci::Spec& spec;    // For the OOM score and the security labels.
     const std::optional<RestoreSource>& origin;
     std::optional<std::uint64_t> pod_memory_limit;
 };

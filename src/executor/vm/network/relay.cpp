@@ -30,7 +30,8 @@ bool may_bind_low_ports_of_host(const oci::Spec& spec) {
 class NetworkRelay {
 public:
     // Acquires everything that it will need.
-    NetworkRelay(NetworkRelayPlan& plan, bool host_network, MonitorLink& monitor) : monitor_(monitor) {
+    NetworkRelay(NetworkRelayPlan& plan, bool host_network, MonitorLink& monitor)
+        : monitor_(monitor), tells_redirects_(!host_network && plan.place.has_present_guest) {
         if (host_network)
             uplink_.emplace(!plan.policy_filter || net::opens_host_loopback(plan.policy_filter->policy));
         if (plan.policy_filter) {
@@ -136,11 +137,17 @@ private:
         // A server that trusts its loopback must not take a stranger for a neighbour.
         if (uplink_ && !net::is_loopback(target))
             target.address = Uplink::guest_address(target.is_v6 != 0).address;
-        if (!monitor_.relay(connection, {StreamHeader::Kind::inbound, target}))
-            warnings_.add("relay a port: too many connections");
+        StreamHeader header{StreamHeader::Kind::inbound, target};
+        // A mesh's proxy asks where each connection was going.
+        if (const net::Endpoint original = tells_redirects_ ? net::original_destination(connection) : target;
+            original != target && !net::is_loopback(original) &&
+            (net::is_loopback(target) || !ports_.listens_at(target)))
+            header = {StreamHeader::Kind::redirected, original, target.port};
+        if (!monitor_.relay(connection, header)) warnings_.add("relay a port: too many connections");
     }
 
     MonitorLink& monitor_;
+    const bool tells_redirects_;
     EventLoop loop_;
     Fd udp_table_ = open_file("/proc/self/net/udp", O_RDONLY);
     std::optional<net::PolicyFilter> policy_filter_;
@@ -158,14 +165,15 @@ private:
 
 }  // namespace
 
-Child spawn_network_relay(const SupervisorContext& context, NetworkRelayPlan& plan) {
-    std::vector<int> kept{context.first.pidfd().get(), plan.channel.get()};
+Child spawn_network_relay(const SupervisorContext& context, const HeldNamespaces& namespaces,
+                          NetworkRelayPlan& plan) {
+    std::vector<int> kept{namespaces.user.get(), namespaces.network.get(), plan.channel.get()};
     if (const auto& filter = plan.policy_filter)
         kept.insert(kept.end(), {filter->lookups.socket().get(), filter->refusals.get()});
     const NetworkPlace place = plan.place;
     const auto body = [&](Channel& supervisor, MonitorLink& monitor) {
-        if (!place.is_runtimes_own) enter_network_namespace(context.first);
-        ::close(context.first.pidfd().get());
+        if (!place.is_runtimes_own) enter_network_namespace(namespaces);
+        for (const Fd* held : {&namespaces.user, &namespaces.network}) ::close(held->get());
         NetworkRelay relay(plan, place.is_hosts, monitor);
         sandbox::confine_network_relay(place.is_hosts,
                                        !place.is_hosts || may_bind_low_ports_of_host(context.spec));

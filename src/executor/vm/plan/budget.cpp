@@ -45,7 +45,7 @@ oci::Resources host_resources(oci::Resources resources, const Budget& budget) {
 }
 
 oci::Resources member_host_resources(const oci::Resources& resources) {
-    oci::Resources limits;
+    oci::Resources limits{.cpu = {.cpus = resources.cpu.cpus, .mems = resources.cpu.mems}};
     if (memory_limit(resources)) limits.memory.limit = member_host_memory;
     return limits;
 }

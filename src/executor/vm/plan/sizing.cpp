@@ -115,6 +115,20 @@ protocol::MachineOffer offer_for(const oci::Spec& spec, const VmSettings& settin
             .most_cpus = static_cast<std::uint32_t>(std::min<std::uint64_t>(most_cpus, size.cpus))};
 }
 
+VmSize shown_at_first(const oci::Spec& spec, const VmSettings& settings, const VmSize& size,
+                      const HostSize& host) {
+    if (!size.grows) return size;
+    const auto listed = static_cast<unsigned>(oci::parse_cpu_list(spec.resources.cpu.cpus).size());
+    const protocol::MachineOffer offer =
+        offer_for(spec, settings, size, {host.memory_bytes, listed != 0 ? listed : host.cpus});
+    const std::uint64_t memory = std::max(offer.usual_memory, memory_limit(spec.resources).value_or(0));
+    const std::uint64_t cpus = std::max<std::uint64_t>(
+        offer.usual_cpus,
+        usable_cpus({.quota = spec.resources.cpu.quota, .period = spec.resources.cpu.period}).value_or(0));
+    return {std::min(memory, offer.most_memory) / mebibyte,
+            static_cast<unsigned>(std::min<std::uint64_t>(cpus, offer.most_cpus))};
+}
+
 bool changes_cpu_offer(const oci::Resources& resources, const Annotations& annotations) {
     return has_cpuset(resources) && !annotations.contains("runcell.cpus");
 }

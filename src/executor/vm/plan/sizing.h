@@ -35,6 +35,9 @@ VmSize size_for(const oci::Spec& spec, const VmSettings& settings, const HostSiz
 protocol::MachineOffer offer_for(const oci::Spec& spec, const VmSettings& settings, const VmSize& size,
                                  const HostSize& allowed);
 
+VmSize shown_at_first(const oci::Spec& spec, const VmSettings& settings, const VmSize& size,
+                      const HostSize& host);
+
 // Whether these limits change how many CPUs the guest is offered.
 bool changes_cpu_offer(const oci::Resources& resources, const Annotations& annotations);
 

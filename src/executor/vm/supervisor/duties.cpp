@@ -5,6 +5,8 @@
 #include "base/log.h"
 #include "executor/network/policing.h"
 #include "executor/vm/broker/broker.h"
+#include "executor/vm/launch/pod.h"
+#include "executor/vm/launch/pod_cpus.h"
 #include "executor/vm/supervisor/network_watch.h"
 
 namespace runcell::executor::vm {
@@ -18,7 +20,8 @@ public:
         if (!place) return;
         monitor_.emplace(0, context.take_descriptor());
         slow_to_close_ = context.take_descriptor();
-        broker_.emplace(context, context.take_descriptor());
+        const HeldNamespaces& namespaces = namespaces_.emplace(context.first);
+        broker_.emplace(context, namespaces, context.take_descriptor());
         Fd waiter = context.take_descriptor();
         Fd orders = context.take_descriptor();
         NetworkRelayPlan relay{*place, context.take_descriptor()};
@@ -26,12 +29,18 @@ public:
             relay.policy_filter.emplace(net::PolicyFilterPlan{
                 *context.policy, Channel(context.take_descriptor()), context.take_descriptor()});
         }
-        network_.emplace(context, std::move(waiter), std::move(orders), std::move(relay));
+        network_.emplace(context, namespaces, std::move(waiter), std::move(orders), std::move(relay));
+    }
+
+    std::optional<Process> survivor() override {
+        if (!monitor_ || !has_members(subject_.folder)) return std::nullopt;
+        return monitor_->share();
     }
 
     // Destroying a KVM machine sleeps for about 10 ms, in whichever process lets go of it last. That is to be
     // this one, so that neither the cgroup nor a command waits.
     Fd finish() override {
+        if (!monitor_) release_cpus(subject_.folder);
         if (monitor_ && !monitor_->wait_for_exit(std::chrono::seconds(1))) {
             monitor_->signal(SIGKILL);
             monitor_->wait_for_exit();
@@ -57,6 +66,7 @@ private:
     EventLoop::Watch oom_watch_;
     std::optional<Process> monitor_;
     Fd slow_to_close_;
+    std::optional<HeldNamespaces> namespaces_;
     std::optional<BrokerStarter> broker_;
     std::optional<NetworkWatch> network_;
 };

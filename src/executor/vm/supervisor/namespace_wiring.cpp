@@ -5,6 +5,7 @@
 #include "base/socket.h"
 #include "base/text.h"
 #include "net/netlink/nftables.h"
+#include "net/wiring/routing.h"
 
 namespace runcell::executor::vm {
 namespace {
@@ -12,6 +13,8 @@ namespace {
 using protocol::Link;
 
 constexpr std::size_t link_limit = 256;
+// See firmware/patches/vlan-owner.patch. A new tag also has the guest make the interface anew.
+constexpr std::uint16_t first_routed_tag = 2048;
 
 // An abstract socket's name is unique in its network namespace, and is free again when its holder ends.
 Fd claim_namespace() {
@@ -37,7 +40,7 @@ NamespaceWiring::NamespaceWiring(MonitorLink& taker, bool is_filtered)
 // An interface may be renamed or removed between the survey and the rules.
 NamespaceWiring::Outcome NamespaceWiring::follow() {
     Outcome outcome = follow_once();
-    return outcome.failure.empty() || cut_off_ ? outcome : follow_once();
+    return outcome.failure.empty() || findings_.has_ipsec ? outcome : follow_once();
 }
 
 NamespaceWiring::Outcome NamespaceWiring::follow_once() {
@@ -57,16 +60,27 @@ NamespaceWiring::Outcome NamespaceWiring::follow_once() {
         if (link == links.end() || link->name != port->second.name) release(port->second);
         port = link == links.end() ? ports_.erase(port) : std::next(port);
     }
+    findings_ = firewall_.look(!links.empty());
+    if (!is_routed_ && !links.empty() &&
+        (findings_.has_rules || survey.has_headerless_link || !net::Diversion::is_possible()))
+        begin_routing();
     for (Link& link : links) {
-        link.tag = port_for(link.index).tag;
+        link.tag = static_cast<std::uint16_t>(port_for(link.index).tag + (is_routed_ ? first_routed_tag : 0));
         // With offloads, a guest could have the host rewrite a packet after it has been judged.
-        link.offloads = !is_filtered_;
+        link.offloads = !is_filtered_ && !is_routed_;
+        link.arp = link.arp && !is_routed_;
     }
-    if (std::string objection = check_firewall(); !objection.empty()) {
-        cut_off();
-        return {std::move(outcome.state), std::move(objection)};
+    if (findings_.has_ipsec && !links.empty()) {
+        for (auto& [index, port] : ports_) release(port);
+        outcome.failure =
+            "the network namespace has an IPsec policy, which a VM's packets would skip: move it outside the "
+            "namespace, or use the host executor";
+        return outcome;
     }
-    cut_off_ = false;
+    if (is_routed_) {
+        std::ranges::copy_if(links, std::back_inserter(outcome.routed), &Link::up);
+        return outcome;
+    }
     for (const Link& link : links) {
         Port& port = ports_.at(link.index);
         try {
@@ -82,20 +96,19 @@ NamespaceWiring::Outcome NamespaceWiring::follow_once() {
     return outcome;
 }
 
-std::string NamespaceWiring::check_firewall() try {
-    const std::string rules = firewall_.find_skipped_rules(!ports_.empty());
-    if (rules.empty()) return {};
-    return format(
-        "the network namespace has rules that a VM's packets would skip, in {}, so the VM cannot use it: "
-        "move them outside the namespace or into the container, or use the host executor",
-        rules);
-} catch (const std::runtime_error& error) {
-    return format("look for a firewall: {}", error.what());
+bool NamespaceWiring::has_firewall_changed() {
+    net::Firewall::Findings now = firewall_.look(!ports_.empty());
+    if (is_routed_) now.has_rules = findings_.has_rules;
+    if (now == findings_) return false;
+    for (auto& [index, port] : ports_) release(port);
+    return true;
 }
 
-void NamespaceWiring::cut_off() {
-    cut_off_ = true;
+void NamespaceWiring::begin_routing() {
     for (auto& [index, port] : ports_) release(port);
+    if (!filter_) filter_ = net::nft::open_socket();
+    net::add_routing_rules(*filter_);
+    is_routed_ = true;
 }
 
 NamespaceWiring::Port& NamespaceWiring::port_for(int index) {

@@ -23,13 +23,14 @@ public:
     struct Outcome {
         protocol::NetworkState state;
         std::string failure;  // The first thing that the guest will lack.
+        std::vector<protocol::Link> routed;
     };
-    Outcome follow();  // While the namespace has rules that a guest would skip, it gets no frames.
+    // It gives the guest frames through taps, until the namespace has something that those would skip. From
+    // then on a router must carry its packets. While there is IPsec, the guest gets neither.
+    Outcome follow();
 
-    std::string check_firewall();  // Why there can be no frames. Empty if there can.
     const Fd* firewall_changes() const { return firewall_.changes(); }
-    void cut_off();  // Until it follows a namespace that has no such rules.
-    bool is_cut_off() const { return cut_off_; }
+    bool has_firewall_changed();  // If so, the guest has lost its taps, and it is time to follow again.
 
 private:
     struct Port {
@@ -39,6 +40,7 @@ private:
     };
 
     Outcome follow_once();
+    void begin_routing();
     Port& port_for(int index);
     void divert(Port& port, const protocol::Link& link);
     void release(Port& port);
@@ -50,7 +52,8 @@ private:
     net::netlink::Socket routes_{NETLINK_ROUTE};
     std::optional<net::netlink::Socket> filter_;
     net::Firewall firewall_;
-    bool cut_off_ = false;
+    net::Firewall::Findings findings_;
+    bool is_routed_ = false;
     std::map<int, Port> ports_;  // By the interface's index.
 };
 

@@ -15,9 +15,10 @@ namespace runcell::executor::vm {
 
 using namespace std::chrono_literals;
 
-NetworkWatch::NetworkWatch(const SupervisorContext& context, Fd waiter, Fd orders,
-                           NetworkRelayPlan relay_plan)
+NetworkWatch::NetworkWatch(const SupervisorContext& context, const HeldNamespaces& namespaces, Fd waiter,
+                           Fd orders, NetworkRelayPlan relay_plan)
     : context_(context),
+      namespaces_(namespaces),
       relay_plan_(std::move(relay_plan)),
       waiter_(std::move(waiter), 0),
       orders_(
@@ -55,7 +56,7 @@ void NetworkWatch::guard(const std::function<void()>& step) {
 }
 
 void NetworkWatch::in_namespace(const std::function<void()>& step) const {
-    relay_plan_.place.is_runtimes_own ? step() : visit_network_namespace(context_.first, step);
+    relay_plan_.place.is_runtimes_own ? step() : visit_network_namespace(namespaces_, step);
 }
 
 void NetworkWatch::begin() {
@@ -81,7 +82,7 @@ void NetworkWatch::begin() {
 }
 
 void NetworkWatch::start_relay() {
-    Child relay = spawn_network_relay(context_, relay_plan_);
+    Child relay = spawn_network_relay(context_, namespaces_, relay_plan_);
     relay_ = std::move(relay.process);
     relay_watch_ = loop_.watch(relay_->pidfd(), EPOLLIN, [](std::uint32_t) { fail("its relay ended"); });
     relay_plan_.channel = Fd();
@@ -106,7 +107,7 @@ void NetworkWatch::hear_waiter() {
     }
     // `create` and `start` ask once each. A stand-in that has been taken over gets no more work out of us.
     if (++syncs_ == 2) waiter_watch_ = {};
-    if (wiring_ && !context_.policy && !quick_survey_->sees_anything()) return tell_waiter(check_firewall());
+    if (wiring_ && !context_.policy && !quick_survey_->sees_anything()) return tell_waiter({});
     awaited_ = true;
     refresh();
 }
@@ -124,6 +125,7 @@ void NetworkWatch::refresh() {
     NamespaceWiring::Outcome outcome;
     if (wiring_) {
         in_namespace([&] { outcome = wiring_->follow(); });
+        route(outcome.routed);
         watch_firewall(!outcome.state.links.empty());
     } else {
         outcome.state = Uplink::guest_state();
@@ -156,18 +158,23 @@ void NetworkWatch::watch_firewall(bool has_interfaces) {
     nftables_watch_ = loop_.watch(*changes, EPOLLIN, [this](std::uint32_t) { review_firewall(); });
 }
 
-std::string NetworkWatch::check_firewall() {
-    std::string objection;
-    in_namespace([&] { objection = wiring_->check_firewall(); });
-    return objection;
+// Its taps go at once, since a refresh may have to wait for the guest.
+void NetworkWatch::review_firewall() {
+    bool has_changed = false;
+    in_namespace([&] { has_changed = wiring_->has_firewall_changed(); });
+    if (!has_changed) return;
+    route({});
+    refresh();
 }
 
-void NetworkWatch::review_firewall() {
-    const std::string objection = check_firewall();
-    if (objection.empty() != wiring_->is_cut_off()) return;
-    if (objection.empty()) return refresh();
-    warnings_.add(objection);
-    wiring_->cut_off();  // At once: a refresh may have to wait for the guest.
+void NetworkWatch::route(const std::vector<protocol::Link>& links) {
+    if (router_ ? router_->links() == links : links.empty()) return;
+    router_watch_ = {};
+    if (router_) router_->detach();
+    router_.reset();
+    if (links.empty()) return;
+    router_.emplace(context_, namespaces_, context_.policy ? *relay_link_ : *monitor_, links);
+    router_watch_ = loop_.watch(router_->pidfd(), EPOLLIN, [](std::uint32_t) { fail("its router ended"); });
 }
 
 void sync_network(Channel& supervisor, Timeout timeout) {
