@@ -4,10 +4,12 @@
 # make demo              run a command in a microVM
 # make check             run every test that Debian's packages can
 # make check-kubernetes  run the rest, on a cluster from conda-forge
+# make check-hosts       run tests on other processors, kernels, systems and engines
 # make check-debian-13   run the demonstration and the tests again, on a minimal Debian 13
 # make soak              the tests of faults and load, in full
 # make fuzz              run each fuzzer for ten minutes
 # make bench             measure it against its peers
+# make bench-report      a few minutes of that, as a table to paste into a report
 # make lint | format     check, or apply, the code style
 # make generic-firmware  an untrimmed kernel, for comparison
 #
@@ -17,7 +19,7 @@ MAKEFLAGS += --no-print-directory --no-builtin-rules $(if $(filter 0,$(MAKELEVEL
 .DELETE_ON_ERROR:
 
 # These goals must work before configure can, so they reach the build through a second make.
-UNCONFIGURED := packages demo deb check check-kubernetes check-debian-13 soak fuzz bench lint format clean
+UNCONFIGURED := packages demo deb check check-kubernetes check-hosts check-debian-13 soak fuzz bench bench-report lint format clean
 .PHONY: all install uninstall dist test-programs sanitized fuzzers generic-firmware $(UNCONFIGURED)
 
 all: build/runcell build/runcell-host build/firmware/vmlinux build/firmware/initrd
@@ -204,14 +206,19 @@ check-kubernetes:
 	@$(MAKE) all build/test/netcheck
 	@test/run --kubernetes
 
+check-hosts:
+	@contrib/install-packages build run test hosts
+	@$(MAKE) all test-programs
+	@test/run --hosts
+
 check-debian-13:
 	@contrib/install-packages debian-13
 	@test/on-debian-13 sh -c 'make demo && make check'
 
-bench:
+bench bench-report:
 	@contrib/install-packages build run test bench
 	@$(MAKE) all $(addprefix build/test/,bench peer-init netspeed filespeed change-delay touch-memory)
-	@test/bench/run
+	@test/bench/run $(if $(filter bench-report,$@),--report)
 
 STYLED = $(shell find src oci guest test -name '*.cpp' -o -name '*.h' 2>/dev/null)
 SCRIPTS = $(shell grep -rlE '^#!/bin/(ba)?sh|^#!/usr/bin/env bats|^# shellcheck shell=' .ci bats contrib firmware test)

@@ -58,6 +58,14 @@ load cgroups
     eventually has_shrunk
 }
 
+@test "an update that repeats the device rules, as Podman's does, leaves the standard devices" {
+    needs_root
+    workload 'sleep 600'
+    launch "$ID"
+    runcell update --resources - "$ID" <<<'{"devices": [{"allow": false, "access": "rwm"}]}'
+    same "$(runcell exec "$ID" sh -c 'head -c 3 /dev/zero | wc -c')" 3
+}
+
 @test "update changes limits, and leaves those that it does not name" {
     workload 'sleep 600' "$(limit_memory 32) | .linux.resources.pids.limit = 20"
     launch "$ID"

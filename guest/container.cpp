@@ -8,6 +8,7 @@
 
 #include "base/file.h"
 #include "base/process_status.h"
+#include "container/devices.h"
 #include "container/guest_spec.h"
 #include "container/init.h"
 #include "container/workload.h"
@@ -123,7 +124,7 @@ void Container::signal(int number, bool all) const {
 }
 
 void Container::update(const oci::Resources& resources) const {
-    cgroup().update(resources);
+    cgroup().update(resources.devices.empty() ? resources : container::with_standard_device_rules(resources));
 }
 
 void Container::resume(const protocol::ResumeContainer& request) {

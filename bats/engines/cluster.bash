@@ -52,6 +52,7 @@ start_control_plane() {
 start_kubelet() {
     jq --null-input '{apiVersion: "kubelet.config.k8s.io/v1beta1", kind: "KubeletConfiguration",
         enforceNodeAllocatable: [], failSwapOn: false, oomScoreAdj: 0, syncFrequency: "2s", evictionHard: {},
+        cpuManagerPolicy: "static", reservedSystemCPUs: "0", cpuManagerReconcilePeriod: "1s",
         imageGCHighThresholdPercent: 100, localStorageCapacityIsolation: false,
         featureGates: {KubeletCrashLoopBackOffMax: true}, crashLoopBackOff: {maxContainerRestartPeriod: "2s"},
         authentication: {anonymous: {enabled: true}, webhook: {enabled: false}}, authorization: {mode: "AlwaysAllow"}}' >kubelet.json

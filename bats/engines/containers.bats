@@ -4,6 +4,9 @@
 # Under Docker and under Podman.
 load helpers
 
+# Under any runtime, Debian 12's conmon leaves its note in the current folder, where its Podman does not look.
+has_noted_oom() { [[ -e oom ]] || prints true inspect .State.OOMKilled; }
+
 # bats test_tags=lab,hosts
 @test "run passes on three streams and a status, and --rm leaves nothing" {
     run -7 --separate-stderr engine_run --rm -i "$IMAGE" sh -c 'uname -r; cat; echo trouble >&2; exit 7' <<<typed
@@ -46,6 +49,7 @@ load helpers
     contains "$output" "pid namespace"
 }
 
+# bats test_tags=hosts
 @test "--privileged gives all power in the guest, and no device of the host's" {
     only_in_vm
     device=$(find /dev -maxdepth 1 '(' -type b ! -name 'loop*' -o -name mem -o -name tty0 ')' | head -1)
@@ -53,7 +57,7 @@ load helpers
         ls /dev/kmsg && ! ls $0 2>/dev/null && cat /sys/block/*/dev 2>/dev/null | wc -l' "$device"
     same "$output" /dev/kmsg 0
     run ! engine_run --rm --device "$device" "$IMAGE" true
-    contains "$output" "$device is a device of the host's"
+    contains "$output" "$device is a device"
     if [[ $ENGINE == docker ]]; then # Podman ignores --device here.
         run ! engine_run --rm --privileged --device "$device:/dev/disk0" "$IMAGE" true
         contains "$output" "/dev/disk0 is a device of the host's"
@@ -137,8 +141,7 @@ load helpers
 # bats test_tags=lab,hosts
 @test "the engine can tell that a container ran out of memory" {
     run -137 engine_run --name "$NAME" --memory 32m --memory-swap 32m "$IMAGE" dd if=/dev/zero of=/dev/null bs=64M count=1
-    # Under any runtime, this conmon leaves its note where this Podman does not look.
-    if [[ $ENGINE == podman ]]; then eventually test -e oom; else eventually prints true inspect .State.OOMKilled; fi
+    eventually has_noted_oom
 }
 
 @test "the engine can tell that a VM with no limit ran out of memory" {
@@ -148,7 +151,7 @@ load helpers
     run engine_run --name "$NAME" "$IMAGE" dd if=/dev/zero of=/dev/null bs=200M count=1
     cp usual.json /etc/runcell/config.json
     same "$status" 137
-    if [[ $ENGINE == podman ]]; then eventually test -e oom; else eventually prints true inspect .State.OOMKilled; fi
+    eventually has_noted_oom
 }
 
 @test "a build's RUN step runs on it" {

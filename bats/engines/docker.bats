@@ -1,4 +1,5 @@
 #!/usr/bin/env bats
+# shellcheck disable=SC2016 # The variables are jq's.
 load helpers
 
 @test "under live-restore, a container outlives a restart of the daemon" {
@@ -26,6 +27,20 @@ load helpers
     docker start --checkpoint first "$NAME"
     netcheck call "tcp:$OUTSIDE:8083"
     same "$(docker exec "$NAME" grep -c began /starts)" 1
+}
+
+# bats test_tags=hosts
+@test "Compose runs services that find each other by name, in the order of their health" {
+    docker compose version || skip "this Docker has no Compose"
+    jq --null-input '{runtime: "runcell", image: env.IMAGE, stop_grace_period: "0s"} as $common | {services: {
+        server: ($common + {command: "netcheck serve tcp:0.0.0.0:80",
+            healthcheck: {test: "netcheck call tcp:127.0.0.1:80", interval: "1s", timeout: "100s", retries: 100}}),
+        client: ($common + {command: "sh -c \"uname -r; echo hello | nc server 80\"",
+            depends_on: {server: {condition: "service_healthy"}}})}}' >compose.yaml
+    run -0 --separate-stderr docker compose run --rm --no-TTY client
+    is_expected_kernel "${lines[0]}"
+    same "${lines[2]}" hello
+    docker compose down
 }
 
 @test "the manual's example runs" {

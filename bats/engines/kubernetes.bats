@@ -9,7 +9,7 @@ create_pod() {
         def script($name; $text): {$name, image: env.IMAGE, imagePullPolicy: "Never", command: ["sh", "-c", $text]};
         def mounts($name): .volumeMounts += [{$name, mountPath: "/\($name)"}];
         {apiVersion: "v1", kind: "Pod", metadata: {$name, annotations: {'"${2:-}"'}},
-         spec: {runtimeClassName: "runcell", nodeName: env.OUTSIDE, '"$1"'}}' | kubectl create --filename -
+         spec: ({runtimeClassName: "runcell", nodeName: env.OUTSIDE} + {'"$1"'})}' | kubectl create --filename -
 }
 
 await_ready() { kubectl wait --for condition=Ready --timeout 120s "pod/$NAME" || { kubectl describe pod "$NAME" && false; }; }
@@ -79,6 +79,39 @@ within() { kubectl exec "$NAME" --container "$1" -- sh -c "$2"; }
     same "$(pod .spec.overhead.cpu)" 100m
     within idle 'dd if=/dev/zero of=/dev/null bs=150M count=1'
     same "$(within idle 'nproc; grep MemTotal /proc/meminfo')" "$(nproc)" "$(grep MemTotal /proc/meminfo)"
+}
+
+@test "a sidecar starts before the others, and restarts without them" {
+    create_pod 'initContainers: [script("sidecar"; "netcheck serve tcp:127.0.0.1:80 & until [ -e /tmp/end ]; do sleep 0.2; done")
+            + {restartPolicy: "Always"}],
+        containers: [script("main"; "exec sleep 600")]'
+    await_ready
+    within sidecar 'touch /tmp/end' || true
+    eventually prints "1 true" pod '.status.initContainerStatuses[0] | "\(.restartCount) \(.ready)"'
+    eventually prints "from 127.0.0.1" within main 'netcheck call tcp:127.0.0.1:80'
+    same "$(status_of main .restartCount)" 0
+}
+
+@test "a pod is resized in place" {
+    create_pod 'containers: [script("main"; "exec sleep 600") + {resources: {limits: {memory: "64Mi", cpu: "900m"}, requests: {cpu: "10m", memory: "32Mi"}}}]'
+    await_ready
+    kubectl patch pod "$NAME" --subresource resize \
+        --patch '{"spec": {"containers": [{"name": "main", "resources": {"limits": {"memory": "900Mi"}}}]}}'
+    eventually prints 900Mi status_of main .resources.limits.memory
+    within main 'dd if=/dev/zero of=/dev/null bs=700M count=1'
+    same "$(status_of main .restartCount)" 0
+}
+
+@test "the static CPU manager gives a container a processor of its own" {
+    [[ $(nproc) -gt 1 ]] || skip "the one processor is reserved for the system"
+    # The usual overhead would not fit beside it on two processors.
+    kubectl get runtimeclass runcell --output json | jq '.metadata = {name: "lean"} | del(.overhead.podFixed.cpu)' | kubectl create --filename -
+    create_pod 'runtimeClassName: "lean", containers: [script("pinned"; "exec sleep 600") + {resources: {limits: {memory: "64Mi", cpu: "1"}}}]'
+    await_ready
+    same "$(within pinned nproc)" 1
+    given=$(jq --raw-output '.entries[].pinned' /var/lib/kubelet/cpu_manager_state)
+    [[ $WAY == host ]] && name=sleep || name=runcell-monitor
+    for pid in $(pgrep --exact "$name"); do cut -f2 <(grep Cpus_allowed_list "/proc/$pid/status"); done | grep -x "$given"
 }
 
 # bats test_tags=containerd2

@@ -54,7 +54,7 @@ set_up_ctr() {
 
 set_up_docker() {
     # A build can only use the default runtime.
-    jq '. + {"live-restore": true, experimental: true, "default-runtime": "runcell", "exec-opts": ["native.cgroupdriver=cgroupfs"]}' \
+    jq '. + {"live-restore": true, experimental: true, "default-runtime": "runcell", "exec-opts": ["native.cgroupdriver=\(env.DRIVER)"]}' \
         "$CONTRIB/docker.json" >/etc/docker/daemon.json
     daemon containerd
     eventually ctr version
@@ -62,12 +62,29 @@ set_up_docker() {
     docker load --input image.tar
 }
 
+# The tests stay root, and find this podman first.
+give_podman_to_a_user() {
+    useradd --uid 54321 --home-dir "$FIXTURES/home" --create-home tester
+    chmod -R a+rX "$FIXTURES" "$BATS_RUN_TMPDIR"
+    systemctl start user@54321.service
+    # pasta copies an interface that has a default route.
+    ip -batch - <<<'link add uplink type dummy
+        address add 198.51.100.2/24 dev uplink
+        link set uplink up
+        route add default via 198.51.100.1'
+    install -D /dev/stdin "$FIXTURES/as-user/podman" <<<'#!/bin/sh
+        exec systemd-run --quiet --scope --slice user-54321.slice setpriv --reuid tester --regid tester --init-groups \
+            --reset-env env XDG_RUNTIME_DIR=/run/user/54321 podman "$@"'
+    PATH=$FIXTURES/as-user:$PATH
+}
+
 set_up_podman() {
     export PODMAN_IGNORE_CGROUPSV1_WARNING=1
     cp "$CONTRIB/podman.conf" /etc/containers/containers.conf.d/runcell.conf
     printf '%s\n' '[containers]' 'default_ulimits = ["nofile=1024:4096", "nproc=4096:4096"]' 'log_driver = "k8s-file"' \
-        '[engine]' 'runtime = "runcell"' 'cgroup_manager = "cgroupfs"' 'events_logger = "file"' \
+        '[engine]' 'runtime = "runcell"' "cgroup_manager = '$DRIVER'" 'events_logger = "file"' \
         '[network]' 'network_backend = "netavark"' >/etc/containers/containers.conf
+    [[ -z ${ROOTLESS:-} ]] || give_podman_to_a_user
     podman load --input image.tar
 }
 
@@ -75,7 +92,8 @@ setup_suite() {
     FIXTURES=$(mktemp -d)
     # Each client should be the one that came with its daemon.
     export FIXTURES HOME=$FIXTURES PATH=${KUBERNETES:+$KUBERNETES:}/usr/sbin:/usr/bin:$PATH
-    export IMAGE=localhost/busybox:1 OUTSIDE=192.0.2.1
+    export IMAGE=localhost/busybox:1 OUTSIDE=192.0.2.1 DRIVER=cgroupfs
+    [[ -z ${SYSTEMD:-} ]] || DRIVER=systemd
     cd "$FIXTURES" || return
     install_runcell
     make_image

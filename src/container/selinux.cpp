@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "base/file.h"
+#include "base/log.h"
 
 namespace runcell::container::selinux {
 namespace {
@@ -24,6 +25,15 @@ bool is_enabled() {
     return exists("/sys/fs/selinux/class/process");
 }
 
+void drop_categories() try {
+    const std::string label = read_file("/proc/thread-self/attr/current");
+    if (const std::size_t high = label.rfind("-s"); high != std::string::npos)
+        write_setting("/proc/thread-self/attr/current", label.substr(0, high));
+} catch (const SystemError& error) {
+    log::warning(
+        format("the SELinux policy lacks runcell's module: {}", error.what()));  // `delete` must go on.
+}
+
 void label_next_exec(const std::string& label, const Fd& proc) {
     set_attribute("exec", label, proc);
     set_attribute("keycreate", label, proc);
@@ -31,6 +41,8 @@ void label_next_exec(const std::string& label, const Fd& proc) {
 
 void enter_label(const std::string& label, const Fd& proc) {
     set_attribute("current", label, proc);
+    // A folder of /proc takes its process's new label only when it is next looked up.
+    if (!label.empty()) open_folder("self/fd", proc.get());
 }
 
 void label_file(const Fd& file, const std::string& label) {

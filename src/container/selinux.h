@@ -10,6 +10,10 @@ namespace runcell::container::selinux {
 
 bool is_enabled();
 
+// A monitor may use no socket or file of /proc that has other categories than its own, and those get their
+// maker's. So this process, which has one thread, gives up all but the low end of its range.
+void drop_categories();
+
 // Each does nothing if the label is empty. `proc` is a /proc that has this thread.
 void label_next_exec(const std::string& label, const Fd& proc);  // And the keyrings that are made until then.
 void enter_label(const std::string& label, const Fd& proc);      // For a process with one thread.

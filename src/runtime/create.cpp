@@ -17,6 +17,7 @@
 #include "container/hooks.h"
 #include "container/user_namespace.h"
 #include "executor/host/host_executor.h"
+#include "executor/vm/launch/admission.h"
 #include "executor/vm/launch/launcher.h"
 #include "records/receipt.h"
 #include "runtime/container.h"
@@ -45,6 +46,7 @@ public:
             spec_.process.env.push_back(variable);
             config_["process"]["env"].push_back(variable);
         }
+        if (settings.executor != ExecutorKind::host) executor::vm::leave_out_host_devices(spec_, config_);
         check_spec(spec_);
         stage::check_staged_mounts(spec_);
         strip_root_from_destinations(spec_, config_);

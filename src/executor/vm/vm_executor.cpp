@@ -6,6 +6,7 @@
 
 #include "base/file.h"
 #include "container/cgroup/folders.h"
+#include "container/selinux.h"
 #include "executor/ps.h"
 #include "executor/vm/checkpoint/saving.h"
 #include "executor/vm/control/guest_link.h"
@@ -31,7 +32,9 @@ std::optional<std::uint64_t> period_in_force(const cgroup::Folders& folders) {
 
 class VmExecutor final : public Executor {
 public:
-    VmExecutor(VmSettings settings, VmState state) : settings_(std::move(settings)), vm_(std::move(state)) {}
+    VmExecutor(VmSettings settings, VmState state) : settings_(std::move(settings)), vm_(std::move(state)) {
+        if (vm_.is_labelled) container::selinux::drop_categories();
+    }
 
     Json to_json() const override { return vm_.to_json(); }
 

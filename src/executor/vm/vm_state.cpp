@@ -7,6 +7,7 @@ VmState VmState::from_json(const Field& stored) {
                   .size = {stored["memoryMiB"].as<std::uint64_t>(), stored["cpus"].as<unsigned>()},
                   .guest_timeout = std::chrono::seconds(stored["guestTimeoutSeconds"].as<unsigned>()),
                   .firmware = stored["firmware"].or_else<std::string>()};
+    state.is_labelled = stored["labelled"].or_else<bool>();
     state.shown = state.size;
     if (const Field most = stored["most"])
         state.size = {most["memoryMiB"].as<std::uint64_t>(), most["cpus"].as<unsigned>(), true};
@@ -23,6 +24,7 @@ Json VmState::to_json() const {
                                 {"guestTimeoutSeconds", guest_timeout.count()}});
     if (size.grows) stored["most"] = Json::object({{"memoryMiB", size.memory_mib}, {"cpus", size.cpus}});
     if (!firmware.empty()) stored["firmware"] = firmware;
+    if (is_labelled) stored["labelled"] = true;
     if (first) stored["joined"] = Json::object({{"id", first->id}, {"cgroup", first->cgroup}});
     return stored;
 }

@@ -21,6 +21,7 @@ struct VmState {
     std::string firmware;        // As name_firmware gives it.
     VmSize shown;                // To the first container, when it was created.
     std::optional<First> first;  // The container that started the VM, if this one is a member of its pod.
+    bool is_labelled = false;    // For SELinux.
 };
 
 }  // namespace runcell::executor::vm

@@ -103,6 +103,22 @@ void check_suits_vm(const oci::Spec& spec, bool joins_vm) {
     }
 }
 
+void leave_out_host_devices(oci::Spec& spec, Json& config) {
+    const auto privileged = spec.annotations.find("io.podman.annotations.privileged");
+    if (privileged == spec.annotations.end() || privileged->second != "TRUE") return;
+    Json kept = Json::array();
+    auto mount = spec.mounts.begin();
+    for (const Json& item : config["mounts"].items()) {
+        struct stat status {};
+        const bool is_hosts = mount->kind == Mount::Kind::bind && mount->source == mount->destination &&
+                              !is_mounted_in_guest(*mount) && ::stat(mount->source.c_str(), &status) == 0 &&
+                              (S_ISCHR(status.st_mode) || S_ISBLK(status.st_mode));
+        if (!is_hosts) kept.push_back(item);
+        mount = is_hosts ? spec.mounts.erase(mount) : std::next(mount);
+    }
+    config["mounts"] = std::move(kept);
+}
+
 Json with_inherited_options(Json config, const oci::Spec& spec) {
     std::vector<Json> mounts = config["mounts"].items();
     for (std::size_t index = 0; index < mounts.size(); ++index) {

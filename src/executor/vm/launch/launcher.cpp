@@ -67,6 +67,7 @@ private:
         vm_.accelerator = origin_ ? Accelerator::kvm : choose_accelerator(settings_);
         vm_.guest_timeout = settings_.guest_timeout;
         vm_.firmware = name_firmware(settings_);
+        vm_.is_labelled = !spec.process.selinux_label.empty();
         network_.has_present_guest = vm_.size.grows;
         network_.is_hosts = is_on_host_network(spec.namespaces);
         network_.is_runtimes_own = is_runtimes_own(spec.namespaces);
@@ -89,7 +90,8 @@ private:
                settings_.guest_timeout,
                "",
                joined.shown,
-               VmState::First{pod.notice.id, pod.notice.cgroup}};
+               VmState::First{pod.notice.id, pod.notice.cgroup},
+               joined.is_labelled};
         if (settings_.accelerator.value_or(vm_.accelerator) != vm_.accelerator)
             fail("the VM of container {}, which this one would join, runs on {}", pod.notice.id,
                  name_of(vm_.accelerator));

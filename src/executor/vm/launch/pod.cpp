@@ -7,6 +7,7 @@
 #include <algorithm>
 
 #include "base/file.h"
+#include "container/selinux.h"
 #include "executor/network/namespace.h"
 #include "executor/vm/control/guest_link.h"
 
@@ -33,6 +34,7 @@ PodNotice parse_notice(const std::string& id, const Json& document) {
 
 // A VM that has ended no longer holds its namespace, whose number may now be another's.
 bool is_running(const Pod& pod, std::chrono::seconds timeout) try {
+    if (!pod.notice.selinux_label.empty()) container::selinux::drop_categories();
     GuestLink link(pod.folder, timeout);
     if (container::Cgroup::from_json(Field(pod.notice.cgroup)).frozen())
         fail("linux.namespaces: container {}, whose VM this one would join, is paused", pod.notice.id);

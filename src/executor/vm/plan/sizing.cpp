@@ -35,8 +35,10 @@ std::optional<std::uint64_t> annotated(const Annotations& annotations, const std
 // A pod's first container only holds its namespaces. CRI annotates it with the totals of those to come.
 oci::Resources resources_to_hold(const oci::Spec& spec) {
     const auto total = [&](std::string_view name) -> std::optional<std::int64_t> {
-        const auto number =
-            annotated(spec.annotations, format("io.kubernetes.cri.sandbox-{}", name), 0, INT64_MAX);
+        const std::string key = format("io.kubernetes.cri.sandbox-{}", name);
+        // The quota of a pod that has processors of its own.
+        if (spec.annotations.contains(key) && spec.annotations.at(key) == "-1") return std::nullopt;
+        const auto number = annotated(spec.annotations, key, 0, INT64_MAX);
         return number > 0 ? std::optional<std::int64_t>(number) : std::nullopt;
     };
     oci::Resources resources = spec.resources;
