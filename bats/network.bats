@@ -232,6 +232,7 @@ our_processes() { pgrep --list-name --full -- "--root $STATE" | cut -d' ' -f2 | 
     needs_root
     workload 'sleep 600'
     runcell run --detach --timeout 10s "$ID" </dev/null &>"$ID.out"
+    # shellcheck disable=SC2030 # It is for this test alone.
     NAMESPACE=/proc/$(state_of pid)/ns/net
     runcell pause "$ID"
     plug_in
@@ -360,6 +361,7 @@ our_processes() { pgrep --list-name --full -- "--root $STATE" | cut -d' ' -f2 | 
     inside ip -batch - <<<'tuntap add vpn0 mode tun
         address add 198.51.100.2/24 dev vpn0
         link set vpn0 up'
+    # shellcheck disable=SC2031 # use_finished_namespace has set it.
     "$NETCHECK" tunnel "/run/netns/far$ID" far0 "$NAMESPACE" vpn0 3>&- &
     SERVERS+=($!)
     workload 'sleep 600'

@@ -9,6 +9,7 @@ make_bundle_fixture() {
     cp "$(command -v busybox)" "$bundle/rootfs/bin/"
     chroot "$bundle/rootfs" /bin/busybox --install -s /bin
     "$FIXTURES/bin/runcell" spec --bundle "$FIXTURES" ${1:+--rootless}
+    # shellcheck disable=SC2016 # The variable is jq's.
     gojq --argjson id "${1:-0}" '.process.terminal = false | .root.readonly = false
         | .mounts += [{destination: "/data", type: "bind", source: "data", options: ["rbind"]}]
         | (.linux | (.uidMappings, .gidMappings) | arrays | .[].hostID) = $id' "$FIXTURES/config.json" >"$bundle/config.json"

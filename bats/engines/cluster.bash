@@ -31,6 +31,7 @@ start_cri() {
     jq --null-input '{cniVersion: "0.4.0", name: "pods", plugins: [{type: "bridge", isDefaultGateway: true,
         ipam: {type: "host-local", subnet: "10.88.0.0/24"}}]}' >/etc/cni/net.d/pods.conflist
     configure_containerd >/etc/containerd/config.toml
+    [[ $DRIVER != systemd ]] || sed -i '/^SystemdCgroup/s/false/true/' /etc/containerd/config.toml
     daemon containerd
     eventually ctr --namespace k8s.io image import image.tar
 }
@@ -50,12 +51,14 @@ start_control_plane() {
 }
 
 start_kubelet() {
-    jq --null-input '{apiVersion: "kubelet.config.k8s.io/v1beta1", kind: "KubeletConfiguration",
+    # shellcheck disable=SC2016 # The variable is jq's.
+    jq --null-input --argjson cpus "$(nproc)" '{apiVersion: "kubelet.config.k8s.io/v1beta1", kind: "KubeletConfiguration",
         enforceNodeAllocatable: [], failSwapOn: false, oomScoreAdj: 0, syncFrequency: "2s", evictionHard: {},
-        cpuManagerPolicy: "static", reservedSystemCPUs: "0", cpuManagerReconcilePeriod: "1s",
+        cgroupDriver: env.DRIVER,
         imageGCHighThresholdPercent: 100, localStorageCapacityIsolation: false,
         featureGates: {KubeletCrashLoopBackOffMax: true}, crashLoopBackOff: {maxContainerRestartPeriod: "2s"},
-        authentication: {anonymous: {enabled: true}, webhook: {enabled: false}}, authorization: {mode: "AlwaysAllow"}}' >kubelet.json
+        authentication: {anonymous: {enabled: true}, webhook: {enabled: false}}, authorization: {mode: "AlwaysAllow"}}
+        + if $cpus > 1 then {cpuManagerPolicy: "static", reservedSystemCPUs: "0"} else {} end' >kubelet.json
     daemon kubelet --config kubelet.json --kubeconfig .kube/config --hostname-override "$OUTSIDE" --node-ip "$OUTSIDE"
     eventually kubectl wait --for condition=Ready "node/$OUTSIDE"
 }

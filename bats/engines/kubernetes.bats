@@ -12,12 +12,12 @@ create_pod() {
          spec: ({runtimeClassName: "runcell", nodeName: env.OUTSIDE} + {'"$1"'})}' | kubectl create --filename -
 }
 
-await_ready() { kubectl wait --for condition=Ready --timeout 120s "pod/$NAME" || { kubectl describe pod "$NAME" && false; }; }
+await_ready() { kubectl wait --for condition=Ready --timeout "${PATIENCE:-120}s" "pod/$NAME" || { kubectl describe pod "$NAME" && false; }; }
 pod() { kubectl get pod "$NAME" --output json | jq --raw-output "$1"; }
 status_of() { pod ".status.containerStatuses[] | select(.name == \"$1\") | $2"; }
 within() { kubectl exec "$NAME" --container "$1" -- sh -c "$2"; }
 
-# bats test_tags=containerd2
+# bats test_tags=containerd2,hosts
 @test "a pod's containers share a kernel, a loopback, ipc and volumes, after its init container" {
     create_pod 'volumes: [{name: "work", emptyDir: {}}],
         initContainers: [script("init"; "echo prepared >/work/file") | mounts("work")],
@@ -92,6 +92,7 @@ within() { kubectl exec "$NAME" --container "$1" -- sh -c "$2"; }
     same "$(status_of main .restartCount)" 0
 }
 
+# bats test_tags=hosts
 @test "a pod is resized in place" {
     create_pod 'containers: [script("main"; "exec sleep 600") + {resources: {limits: {memory: "64Mi", cpu: "900m"}, requests: {cpu: "10m", memory: "32Mi"}}}]'
     await_ready
@@ -110,8 +111,8 @@ within() { kubectl exec "$NAME" --container "$1" -- sh -c "$2"; }
     await_ready
     same "$(within pinned nproc)" 1
     given=$(jq --raw-output '.entries[].pinned' /var/lib/kubelet/cpu_manager_state)
-    [[ $WAY == host ]] && name=sleep || name=runcell-monitor
-    for pid in $(pgrep --exact "$name"); do cut -f2 <(grep Cpus_allowed_list "/proc/$pid/status"); done | grep -x "$given"
+    [[ $WAY == host ]] && program="sleep" || program="runcell-monitor"
+    for pid in $(pgrep --exact "$program"); do cut -f2 <(grep Cpus_allowed_list "/proc/$pid/status"); done | grep -x "$given"
 }
 
 # bats test_tags=containerd2

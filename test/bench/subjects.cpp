@@ -142,6 +142,7 @@ std::vector<Subject> size_group() {
 }
 
 // The lab has one CPU, so this takes the software accelerator.
+// On the wall clock, so on `software` where KVM is only emulated.
 std::vector<Subject> parallel_group() {
     std::vector<Subject> subjects;
     for (const std::string cpus : {"0", "0-1"}) {
@@ -151,7 +152,7 @@ std::vector<Subject> parallel_group() {
                 with_job(config);
                 config["linux"]["resources"]["cpu"]["cpus"] = cpus;
             });
-        for (const Runtime& runtime : {runcell_with({"--accel", "software"}), peer("runc")})
+        for (const Runtime& runtime : {runcell_with({}), peer("runc")})
             time_parts(
                 subjects.emplace_back(running(runtime, format("{} on {}", runtime.name, cpus), bundle)),
                 {"build"});
