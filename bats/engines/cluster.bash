@@ -26,12 +26,19 @@ configure_containerd() {
     printf '%s = true\n' restrict_oom_score_adj disable_hugetlb_controller disable_apparmor
 }
 
+# The kubelet asks containerd, which answers for its default runtime.
+use_systemd_driver() {
+    sed -i '/^SystemdCgroup/s/false/true/' "$1"
+    printf '%s\n' '[plugins."io.containerd.cri.v1.runtime".containerd.runtimes.runc]' \
+        'runtime_type = "io.containerd.runc.v2"' 'options = {SystemdCgroup = true}' >>"$1"
+}
+
 start_cri() {
     mkdir /etc/cni/net.d
     jq --null-input '{cniVersion: "0.4.0", name: "pods", plugins: [{type: "bridge", isDefaultGateway: true,
         ipam: {type: "host-local", subnet: "10.88.0.0/24"}}]}' >/etc/cni/net.d/pods.conflist
     configure_containerd >/etc/containerd/config.toml
-    [[ $DRIVER != systemd ]] || sed -i '/^SystemdCgroup/s/false/true/' /etc/containerd/config.toml
+    [[ $DRIVER != systemd ]] || use_systemd_driver /etc/containerd/config.toml
     daemon containerd
     eventually ctr --namespace k8s.io image import image.tar
 }
@@ -54,7 +61,6 @@ start_kubelet() {
     # shellcheck disable=SC2016 # The variable is jq's.
     jq --null-input --argjson cpus "$(nproc)" '{apiVersion: "kubelet.config.k8s.io/v1beta1", kind: "KubeletConfiguration",
         enforceNodeAllocatable: [], failSwapOn: false, oomScoreAdj: 0, syncFrequency: "2s", evictionHard: {},
-        cgroupDriver: env.DRIVER,
         imageGCHighThresholdPercent: 100, localStorageCapacityIsolation: false,
         featureGates: {KubeletCrashLoopBackOffMax: true}, crashLoopBackOff: {maxContainerRestartPeriod: "2s"},
         authentication: {anonymous: {enabled: true}, webhook: {enabled: false}}, authorization: {mode: "AlwaysAllow"}}
