@@ -369,6 +369,25 @@ our_processes() { pgrep --list-name --full -- "--root $STATE" | cut -d' ' -f2 | 
     same "$(within netcheck call tcp:198.51.100.1:7 100000)" "from 198.51.100.2"
 }
 
+# bats test_tags=hosts
+@test "a netkit interface, whose address is zero, carries the container's traffic" {
+    use_finished_namespace
+    inside ip link delete eth0
+    outside ip link add lan type netkit peer name eth0 || skip "this kernel or this ip has no netkit"
+    outside ip -batch - <<<"link set eth0 netns near$ID
+        address add 192.0.2.1/24 dev lan
+        link set lan up"
+    inside ip -batch - <<<'address add 192.0.2.2/24 dev eth0
+        link set eth0 up'
+    contains "$(inside ip link show eth0)" "link/ether 00:00:00:00:00:00"
+    serve outside tcp::::7
+    workload 'exec netcheck serve tcp::::80'
+    launch "$ID"
+    eventually has_printed ready
+    same "$(within netcheck call tcp:192.0.2.1:7 100000)" "from 192.0.2.2"
+    same "$(outside "$NETCHECK" call tcp:192.0.2.2:80)" "from 192.0.2.1"
+}
+
 @test "a VM outlasts a time in which its processes have no descriptor left" {
     only_in_vm
     needs_root

@@ -62,6 +62,20 @@ label_of() { tr -d '\0' <"/proc/$1/attr/current"; }
     ip link delete far
 }
 
+@test "Podman labels a container, and a volume for it alone" {
+    podman() {
+        command podman --root "$PWD/storage" --cgroup-manager cgroupfs --events-backend none --runtime "$PROGRAM" \
+            --runtime-flag "config=$FIXTURES/settings.json" --runtime-flag "${WAY_FLAGS[0]#--}=${WAY_FLAGS[1]}" "$@"
+    }
+    tar -C rootfs -c . | podman import - busybox
+    mkdir own
+    IFS=: read -r _ _ type _ <<<"$PROCESS"
+    podman run --rm --network none --log-driver none --security-opt "label=type:$type" -v ./own:/own:Z -v ./data:/data busybox \
+        sh -c 'cat /data/theirs 2>&1 | grep -c denied >/own/count'
+    same "$(<own/count)" 1
+    contains "$(stat -c %C own/count)" container_file_t:s0:c
+}
+
 @test "a label that the policy lacks is refused by name" {
     workload true '.process.selinuxLabel = "system_u:system_r:no_such_t:s0"'
     run -1 runcell run "$ID"
