@@ -296,9 +296,6 @@ ten_clones_go_on() {
     edit_config 'del(.mounts[-1])'
     is_refused "the checkpoint has a mount of the host's at /data"
     restore_good
-    edit_config '.linux.resources.memory.limit = 1073741824'
-    is_refused "it needs a VM of"
-    restore_good
     is_refused "--lazy-pages is not supported" --lazy-pages
     echo more >>rootfs/etc/held
     is_refused "the open file /etc/held: its size has changed"

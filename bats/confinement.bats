@@ -120,7 +120,8 @@ threads_of() { ps -L --no-headers --format tid,comm "$(pgrep --exact "$1")" | aw
         | .process.env += ["A=secret-of-the-workload"]'
     launch "$ID"
     memory=$(find "/proc/$(pgrep --exact qemu-system-x86)/fd" -lname '/memfd:*' | head -1)
-    same "$(grep -aoE "secret-(annotation|argument|variable|source|of-the-workload)|$BUNDLE" "$memory" | sort -u)" secret-of-the-workload
+    tar --create --sparse --dereference --absolute-names --file used "$memory" || [[ $? -eq 1 ]] # It changes meanwhile.
+    same "$(grep -aoE "secret-(annotation|argument|variable|source|of-the-workload)|$BUNDLE" used | sort -u)" secret-of-the-workload
 }
 
 @test "the program is built with the usual hardening" {

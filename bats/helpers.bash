@@ -81,7 +81,8 @@ with_few_descriptors() {
     edit_config 'del(.process.rlimits)'
 }
 
-has_no_process() { ! pgrep --full -- "--root $STATE" >/dev/null; }
+# A stand-in shows its workload's command line.
+has_no_process() { ! pgrep --full -- "--root $STATE" >/dev/null && ! pgrep --runstates RSDT --exact runcell-standin >/dev/null; }
 
 nothing_is_left() {
     same "$(ls -A "$STATE" 2>/dev/null)" ""

@@ -207,7 +207,7 @@ describe_namespace() {
     nothing_is_left
 }
 
-our_processes() { pgrep --list-name --full -- "--root $STATE" | cut -d' ' -f2 | grep -vx runcell-warden | sort | xargs; }
+our_processes() { pgrep --list-name "^runcell" | cut -d' ' -f2 | grep -vx runcell-warden | sort | xargs; }
 
 @test "a networked VM with a limit and a record has three processes, and a relay only once it listens" {
     only_in_vm

@@ -6,7 +6,6 @@
 namespace runcell::executor::vm {
 namespace {
 
-using test::FailsWith;
 using testing::ElementsAre;
 
 oci::Spec spec_with(std::string_view members) {
