@@ -156,7 +156,8 @@ first() { runcell exec "$FIRST" "$@"; }
     run -137 runcell wait "$FIRST"
     runcell delete "$FIRST"
     same "$(runcell list --quiet)" "$ID"
-    same "$(find /sys/fs/cgroup -name "$FIRST")" ""
+    # There KVM's thread, which this pid namespace cannot name, keeps it until the VM ends.
+    [[ $(uname -r) == 6.1.* ]] || same "$(find /sys/fs/cgroup -name "$FIRST")" ""
     [[ $WAY == host ]] || run -137 runcell exec "$ID" dd if=/dev/zero of=/dev/null bs=200M count=1
 
     FIRST=$ID share ipc uts network

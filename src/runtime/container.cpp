@@ -294,6 +294,8 @@ void Container::end_processes() const {
     }
     for (const Process& process : ending) process.signal(SIGKILL);
     cgroup_.destroy();
+    if (const Field former(stored_.former_cgroup); former && !cgroup_.hierarchies().empty())
+        container::Cgroup::from_json(former, cgroup::systemd_driver()).destroy();
     for (const Process& process : ending) {
         if (!process.wait_for_exit(30s)) fail("process {} is still running after SIGKILL", process.pid());
     }
@@ -303,7 +305,13 @@ void Container::end_processes() const {
 void Container::leave_vm_to_members(const oci::Spec& spec) {
     const std::string holder = vm_holder_of(stored_.supervisor.value());
     const container::Cgroup own = std::exchange(cgroup_, move_vm(cgroup_, spec.cgroups_path, holder));
-    own.destroy();
+    try {
+        own.destroy();
+    } catch (const SystemError& error) {
+        // Before Linux 6.12.2, KVM's thread is in it, which no pid names outside the first pid namespace.
+        if (error.code() != EBUSY) throw;
+        stored_.former_cgroup = own.to_json();
+    }
     stored_.cgroup = cgroup_.to_json();
     folder_.write_state(stored_);
     folder_.rename(holder);

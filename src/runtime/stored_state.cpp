@@ -44,6 +44,7 @@ Json StoredState::to_json() const {
     for (const auto& [key, value] : annotations) document["annotations"].add(key, value);
     if (!stages.folder.empty())
         document["stages"] = Json::object({{"folder", stages.folder}, {"sinceNs", stages.since_ns}});
+    if (Field(former_cgroup)) document["formerCgroup"] = former_cgroup;
     if (creator) document["creator"] = mark_to_json(*creator);
     if (supervisor) document["supervisor"] = mark_to_json(*supervisor);
     if (process) document["process"] = mark_to_json(*process);
@@ -66,6 +67,7 @@ StoredState StoredState::from_json(const Json& document) {
                        .cgroup = top["cgroup"].json(),
                        .stages = {top["stages"]["folder"].or_else<std::string>(),
                                   top["stages"]["sinceNs"].or_else<std::int64_t>()},
+                       .former_cgroup = top["formerCgroup"].json(),
                        .boot_id = top["bootId"].as<std::string>(),
                        .helpers = top["helpers"].list(parse_mark)};
     if (top["creator"]) stored.creator = parse_mark(top["creator"]);

@@ -46,9 +46,12 @@ public:
         std::optional<Process> survivor = duties_ ? duties_->survivor() : std::nullopt;
         if (survivor) serve_members(std::move(*survivor));
 
-        const Fd slow_to_close = duties_ ? duties_->finish() : Fd();
+        Fd slow_to_close = duties_ ? duties_->finish() : Fd();
         duties_.reset();
-        if (survivor || (whole && is_vm_holder(plan_.id))) remove_holder();
+        if (survivor || (whole && is_vm_holder(plan_.id))) {
+            slow_to_close = Fd();  // Before Linux 6.12.2, a thread of KVM's is in the cgroup until then.
+            remove_holder();
+        }
         const sched_param none{};
         ::sched_setscheduler(0, SCHED_BATCH,
                              &none);  // The rest should not push aside a command that is ending.

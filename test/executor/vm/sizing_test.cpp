@@ -34,6 +34,12 @@ TEST(VmSize, IsTheHostsWhateverTheLimits) {
     EXPECT_EQ(offer_of({.resources = {.cpu = {.quota = 100'000'000}}}), whole);
 }
 
+TEST(VmSize, RefusesALimitBeyondItOnlyIfItCannotGrow) {
+    const oci::Resources large = limited_to(1024).resources;
+    EXPECT_THAT([&] { check_fits(large, {256, 1, false}, std::nullopt); }, FailsWith("it needs a VM of"));
+    EXPECT_NO_THROW(check_fits(large, {256, 1, true}, std::nullopt));
+}
+
 TEST(VmSize, HasOnlyTheProcessorsOnWhichTheContainerMayRun) {
     EXPECT_EQ(offer_of({}, {}, 3).most_cpus, 3U);
     EXPECT_EQ(offer_of({.resources = {.cpu = {.cpus = "0,5"}}}, {.cpus = 16}, 2).most_cpus, 2U);
