@@ -120,7 +120,7 @@ within() { kubectl exec "$NAME" --container "$1" -- sh -c "$2"; }
     only_in_vm
     create_pod 'containers: [script("idle"; "exec sleep 600")]' '"runcell.cpus": "3"'
     await_ready
-    same "$(within idle nproc)" 3
+    same "$(within idle 'grep -c ^processor /proc/cpuinfo')" 3 # The container's cpuset may give it fewer.
 }
 
 @test "the manual's example runs" {
