@@ -294,7 +294,7 @@ void Container::end_processes() const {
     }
     for (const Process& process : ending) process.signal(SIGKILL);
     cgroup_.destroy();
-    if (const Field former(stored_.former_cgroup); former && !cgroup_.hierarchies().empty())
+    if (const Field former(stored_.former_cgroup); former && same_boot_)
         container::Cgroup::from_json(former, cgroup::systemd_driver()).destroy();
     for (const Process& process : ending) {
         if (!process.wait_for_exit(30s)) fail("process {} is still running after SIGKILL", process.pid());

@@ -19,6 +19,15 @@ namespace {
 
 constexpr std::string_view prefix = StateFolder::reserved_prefix;
 
+// Beside the container's own cgroup, so that its pod's limits hold.
+std::string cgroup_path_for_holder(const std::string& containers_path, bool systemd,
+                                   const std::string& holder) {
+    const std::string name = holder.substr(prefix.size());
+    if (systemd)
+        return format("{}:runcell-vm:{}", containers_path.substr(0, containers_path.find(':')), name);
+    return format("{}runcell-vm-{}", containers_path.substr(0, containers_path.rfind('/') + 1), name);
+}
+
 void copy_limits(const container::Cgroup& from, const container::Cgroup& to) {
     const cgroup::Folders old{from.hierarchies()}, fresh{to.hierarchies()};
     for (const char* file : {"cpu.cfs_period_us", "cpu.cfs_quota_us", "cpu.max", "cpu.shares", "cpu.weight",
@@ -72,14 +81,6 @@ bool is_vm_holder(std::string_view id) {
 
 std::string vm_holder_of(const ProcessMark& process) {
     return format("{}{}-{}", prefix, process.pid, process.start_ticks);
-}
-
-std::string cgroup_path_for_holder(const std::string& containers_path, bool systemd,
-                                   const std::string& holder) {
-    const std::string name = holder.substr(prefix.size());
-    if (systemd)
-        return format("{}:runcell-vm:{}", containers_path.substr(0, containers_path.find(':')), name);
-    return format("{}runcell-vm-{}", containers_path.substr(0, containers_path.rfind('/') + 1), name);
 }
 
 container::Cgroup move_vm(const container::Cgroup& from, const std::string& containers_path,

@@ -12,10 +12,6 @@ namespace runcell::runtime {
 bool is_vm_holder(std::string_view id);
 std::string vm_holder_of(const ProcessMark& process);  // An id that this process alone would choose.
 
-// Beside the container's own cgroup, so that its pod's limits hold.
-std::string cgroup_path_for_holder(const std::string& containers_path, bool systemd,
-                                   const std::string& holder);
-
 // Makes a cgroup with the same limits on memory and processors, and moves every process to it.
 container::Cgroup move_vm(const container::Cgroup& from, const std::string& containers_path,
                           const std::string& holder);

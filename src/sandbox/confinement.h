@@ -10,9 +10,10 @@
 namespace runcell::sandbox {
 
 // No capabilities, and only the system calls of copying bytes between open descriptors.
-void confine_likeness();
-void confine_router();
 void confine_stand_in();
+
+void confine_likeness();  // No capabilities, and it can only wait.
+void confine_router();    // Raw IP sockets, under any user's ids.
 
 // An empty root, which it returns, no capabilities, and no call that opens a file.
 [[nodiscard]] Fd confine_template_builder();
