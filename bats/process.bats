@@ -105,8 +105,8 @@ CAPABILITIES='grep -E "^(Cap|NoNew)" /proc/self/status | cut -f2 | xargs'
 }
 
 @test "what runcell does not build is refused by name" {
-    refuses '.process.selinuxLabel = "a:b:c"' "process.selinuxLabel: "
-    refuses '.linux.mountLabel = "a:b:c"' "linux.mountLabel: "
+    refuses '.process.selinuxLabel = "a:b:c"' "process.selinuxLabel: this host does not run SELinux"
+    refuses '.linux.mountLabel = "a:b:c"' "linux.mountLabel: this host does not run SELinux"
     refuses '.linux.intelRdt = {closID: "gold"}' "linux.intelRdt: is not supported"
     refuses '.linux.netDevices = {eth7: {}}' "linux.netDevices: is not supported"
     refuses '.vm.kernel.path = "/boot/vmlinuz"' "vm: is not supported"

@@ -223,6 +223,7 @@ END
     contains "$output" 'odd\x1b[2J\xff'
 }
 
+# bats test_tags=hosts
 @test "a run that is killed is marked interrupted, keeps its stage and leaves no container" {
     for victims in runcell 'runcell|runcell-watcher'; do
         "${KEEPING[@]}" try --name "$ID" -- sh -c 'echo work >done; echo ready; sleep 600' </dev/null &>../out 3>&- &

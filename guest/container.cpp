@@ -124,7 +124,7 @@ void Container::signal(int number, bool all) const {
 }
 
 void Container::update(const oci::Resources& resources) const {
-    cgroup().update(resources.devices.empty() ? resources : container::with_standard_device_rules(resources));
+    cgroup().update(container::with_standard_device_rules_if_any(resources));
 }
 
 void Container::resume(const protocol::ResumeContainer& request) {

@@ -57,7 +57,12 @@ has_noted_oom() { [[ -e oom ]] || prints true inspect .State.OOMKilled; }
         ls /dev/kmsg && ! ls $0 2>/dev/null && cat /sys/block/*/dev 2>/dev/null | wc -l' "$device"
     same "$output" /dev/kmsg 0
     run ! engine_run --rm --device "$device" "$IMAGE" true
-    contains "$output" "$device is a device"
+    # An ordinary user's engine binds a device, where root's lists it.
+    if [[ -n ${ROOTLESS:-} ]]; then
+        contains "$output" "$device is a device, which cannot cross into a VM"
+    else
+        contains "$output" "$device is a device of the host's, which a VM does not have"
+    fi
     if [[ $ENGINE == docker ]]; then # Podman ignores --device here.
         run ! engine_run --rm --privileged --device "$device:/dev/disk0" "$IMAGE" true
         contains "$output" "/dev/disk0 is a device of the host's"

@@ -24,7 +24,7 @@ std::string sha256_of_file(const std::string& path, const std::string& cache) {
     std::string digest;
     try {
         const Fd folder = open_private_folder(cache);
-        const std::string known = exists(name, folder.get()) ? read_file(name, folder.get()) : "";
+        const std::string known = read_if_exists(name, folder.get()).value_or("");
         if (known.starts_with(stamp) && known.size() == stamp.size() + name.size())
             return known.substr(stamp.size());
         digest = sha256(read_file(path, AT_FDCWD, SIZE_MAX));

@@ -70,6 +70,12 @@ std::string read_file(const std::string& path, int folder, std::size_t limit) {
     }
 }
 
+std::optional<std::string> read_if_exists(const std::string& path, int folder) {
+    const Fd file = open_if_exists(path, O_RDONLY, folder);
+    if (!file) return std::nullopt;
+    return within(path, [&] { return read_to_end(file.get()); });
+}
+
 void write_setting(const std::string& path, std::string_view value, int folder) {
     const Fd file = open_file(path, O_WRONLY, 0, folder);
     if (uninterrupted([&] { return ::write(file.get(), value.data(), value.size()); }) >= 0) return;

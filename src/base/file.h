@@ -27,6 +27,7 @@ std::string read_to_end(int fd, std::size_t limit = default_read_limit);
 std::string read_again(
     const Fd& file);  // From its start: for a file of procfs or cgroupfs that is kept open.
 std::string read_file(const std::string& path, int folder = AT_FDCWD, std::size_t limit = default_read_limit);
+std::optional<std::string> read_if_exists(const std::string& path, int folder = AT_FDCWD);
 
 // One write to a file that exists, as procfs and cgroupfs want.
 void write_setting(const std::string& path, std::string_view value, int folder = AT_FDCWD);

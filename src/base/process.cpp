@@ -125,6 +125,17 @@ void run_in_shared_child(const std::function<void()>& step) {
     if (failure) std::rethrow_exception(failure);
 }
 
+void run_in_child(const std::function<void()>& step) {
+    Child child = spawn({}, [&](Channel& parent) {
+        replace_standard_streams(open_file("/dev/null", O_RDWR));
+        step();
+        parent.send(Done{});
+        return 0;
+    });
+    child.process.reap();
+    child.channel.receive<Done>();
+}
+
 void execute(const std::string& path, const std::vector<std::string>& arguments,
              const std::vector<std::string>& environment) {
     const std::vector<char*> argv = null_terminated(arguments);

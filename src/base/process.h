@@ -61,6 +61,10 @@ Child spawn(const SpawnOptions& options, const std::function<int(Channel& parent
 // and credentials that it takes go with it. What it throws is thrown here.
 void run_in_shared_child(const std::function<void()>& step);
 
+// Runs `step` in a child that has none of this process's standard streams, and waits for it. Throws why it
+// failed.
+void run_in_child(const std::function<void()>& step);
+
 // Replaces this process with a program. Throws if it cannot.
 [[noreturn]] void execute(const std::string& path, const std::vector<std::string>& arguments,
                           const std::vector<std::string>& environment);

@@ -48,6 +48,14 @@ const std::vector<oci::Device>& standard_devices() {
     return devices;
 }
 
+const std::vector<oci::Device>& optional_devices() {
+    static const std::vector<oci::Device> devices = {{"", "/dev/autofs", S_IFCHR, 10, 235},
+                                                     {"", "/dev/fuse", S_IFCHR, 10, 229},
+                                                     {"", "/dev/kmsg", S_IFCHR, 1, 11},
+                                                     {"", "/dev/net/tun", S_IFCHR, 10, 200}};
+    return devices;
+}
+
 void populate_dev(const oci::Spec& spec, const Root& root) {
     const bool bound = std::ranges::any_of(spec.mounts, [](const oci::Mount& mount) {
         return mount.destination == "/dev" && mount.kind == oci::Mount::Kind::bind;
@@ -79,6 +87,10 @@ oci::Resources with_standard_device_rules(oci::Resources resources) {
     rules.push_back({true, 'c', 5, 2});     // /dev/ptmx
     rules.push_back({true, 'c', 10, 200});  // /dev/net/tun
     return resources;
+}
+
+oci::Resources with_standard_device_rules_if_any(oci::Resources update) {
+    return update.devices.empty() ? update : with_standard_device_rules(std::move(update));
 }
 
 }  // namespace runcell::container

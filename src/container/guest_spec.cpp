@@ -20,24 +20,18 @@ bool stands_for_kernel_mount(const Mount& mount) {
 }
 
 // An ordinary user's engine cannot make a device, and binds the host's instead.
-constexpr struct OptionalDevice {
-    std::string_view path;
-    int major, minor;
-} optional_devices[] = {
-    {"/dev/autofs", 10, 235}, {"/dev/fuse", 10, 229}, {"/dev/kmsg", 1, 11}, {"/dev/net/tun", 10, 200}};
-
 bool is_guests_device(const Mount& mount) {
     return mount.kind == Mount::Kind::bind &&
            (std::ranges::count(standard_devices(), mount.source, &oci::Device::path) > 0 ||
-            std::ranges::count(optional_devices, mount.source, &OptionalDevice::path) > 0);
+            std::ranges::count(optional_devices(), mount.source, &oci::Device::path) > 0);
 }
 
 // Such an engine gives no device rules either, and under runc all that it binds can be used.
 void allow_bound_devices(oci::Spec& spec) {
     if (!spec.resources.devices.empty()) return;
-    for (const auto& [path, major, minor] : optional_devices) {
-        if (std::ranges::count(spec.mounts, path, &Mount::source) > 0)
-            spec.resources.devices.push_back({true, 'c', major, minor});
+    for (const oci::Device& device : optional_devices()) {
+        if (std::ranges::count(spec.mounts, device.path, &Mount::source) > 0)
+            spec.resources.devices.push_back({true, 'c', device.major, device.minor});
     }
 }
 

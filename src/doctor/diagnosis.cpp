@@ -40,7 +40,7 @@ std::string probe_kernel() {
 
 bool apparmor_restricts_users() {
     constexpr const char* setting = "/proc/sys/kernel/apparmor_restrict_unprivileged_userns";
-    return exists(setting) && trim(read_file(setting)) == "1";
+    return trim(read_if_exists(setting).value_or("")) == "1";
 }
 
 // AppArmor may let a user namespace be made, and then deny its capabilities.

@@ -14,13 +14,9 @@
 namespace runcell::doctor {
 namespace {
 
-std::string text_if_there(const std::string& path) {
-    return exists(path) ? read_file(path) : "";
-}
-
 // A TOML file and those of its folder, less their comments.
 std::string settings_in(const std::string& file, const std::string& folder) {
-    std::string all = text_if_there(file), kept;
+    std::string all = read_if_exists(file).value_or(""), kept;
     if (exists(folder)) {
         for (const std::string& name : list_folder(open_folder(folder)))
             all += '\n' + read_file(join_path(folder, name));

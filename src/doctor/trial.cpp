@@ -34,18 +34,6 @@ Json trial_config() {
     return config;
 }
 
-// The step may change its namespaces, its folder and its streams.
-void run_in_child(const std::function<void()>& step) {
-    Child child = spawn({}, [&](Channel& parent) {
-        replace_standard_streams(open_file("/dev/null", O_RDWR));
-        step();
-        parent.send(Done{});
-        return 0;
-    });
-    child.process.reap();
-    child.channel.receive<Done>();
-}
-
 }  // namespace
 
 TrialContainer::TrialContainer(Settings settings)

@@ -162,10 +162,11 @@ public:
     // Refuses what it cannot honour, before anything exists. Returns the limits of the cgroup on the host.
     virtual oci::Resources admit(const oci::Spec& spec, const std::string& state_root) = 0;
 
+    // Before `admit`: drops from both what an engine lists without meaning to ask for it.
+    virtual void trim(oci::Spec& /*spec*/, Json& /*config*/) const {}
+
     // Before `admit`: whether it is of a pod that has only namespaces, and so needs a first container.
-    virtual bool needs_sandbox(const oci::Spec& /*spec*/, const std::string& /*state_root*/) const {
-        return false;
-    }
+    virtual bool needs_sandbox(const oci::Spec& /*spec*/, const std::string& /*state_root*/) { return false; }
 
     // Before `admit`: makes `create` resume a checkpoint. Returns the since_ns of its stages.
     virtual std::int64_t admit_checkpoint(const oci::Spec& spec, const Restoration& plan) = 0;

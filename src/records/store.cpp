@@ -22,7 +22,7 @@ bool is_name_of_run(std::string_view file) {
 
 // A crash can leave a file that was not yet synced empty.
 Json read_if_whole(const Fd& folder, const std::string& name) {
-    const std::string text = exists(name, folder.get()) ? read_file(name, folder.get()) : "";
+    const std::string text = read_if_exists(name, folder.get()).value_or("");
     return text.ends_with("}\n") ? within(name, [&] { return Json::parse(text); }) : Json();
 }
 

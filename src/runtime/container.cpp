@@ -305,15 +305,14 @@ void Container::end_processes() const {
 void Container::leave_vm_to_members(const oci::Spec& spec) {
     const std::string holder = vm_holder_of(stored_.supervisor.value());
     const container::Cgroup own = std::exchange(cgroup_, move_vm(cgroup_, spec.cgroups_path, holder));
-    try {
-        own.destroy();
-    } catch (const SystemError& error) {
-        // Before Linux 6.12.2, KVM's thread is in it, which no pid names outside the first pid namespace.
-        if (error.code() != EBUSY) throw;
-        stored_.former_cgroup = own.to_json();
-    }
     stored_.cgroup = cgroup_.to_json();
+    stored_.former_cgroup = own.to_json();
     folder_.write_state(stored_);
+    // Before Linux 6.12.2, KVM's thread is in it, which no pid names outside the first pid namespace.
+    if (!own.holds_only_strangers()) {
+        own.destroy();
+        stored_.former_cgroup = {};
+    }
     folder_.rename(holder);
     stored_.id = holder;
     folder_.write_state(stored_);

@@ -17,7 +17,6 @@
 #include "container/hooks.h"
 #include "container/user_namespace.h"
 #include "executor/host/host_executor.h"
-#include "executor/vm/launch/admission.h"
 #include "executor/vm/launch/launcher.h"
 #include "records/receipt.h"
 #include "runtime/container.h"
@@ -46,13 +45,13 @@ public:
             spec_.process.env.push_back(variable);
             config_["process"]["env"].push_back(variable);
         }
-        if (settings.executor != ExecutorKind::host) executor::vm::leave_out_host_devices(spec_, config_);
+        launcher_ = settings.executor == ExecutorKind::host ? executor::make_host_launcher()
+                                                            : executor::vm::make_vm_launcher(settings.vm);
+        launcher_->trim(spec_, config_);
         check_spec(spec_);
         stage::check_staged_mounts(spec_);
         strip_root_from_destinations(spec_, config_);
         options.handover.check(spec_.process.terminal);
-        launcher_ = settings.executor == ExecutorKind::host ? executor::make_host_launcher()
-                                                            : executor::vm::make_vm_launcher(settings.vm);
         if (options.restoration) stages_.since_ns = launcher_->admit_checkpoint(spec_, *options.restoration);
         if (!options.holds_vm && !options.restoration && launcher_->needs_sandbox(spec_, settings.root))
             sandbox_.emplace(settings, config_);

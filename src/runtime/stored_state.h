@@ -35,7 +35,7 @@ struct StoredState {
     Json executor;
     Json cgroup;
     executor::StageStore stages;  // With no folder if it has none.
-    Json former_cgroup;           // A holder's, if the VM's kernel thread could not be moved out of it.
+    Json former_cgroup;           // A holder's, until it can be removed.
 
     std::string boot_id;                 // The marks mean nothing after a reboot.
     std::optional<ProcessMark> creator;  // Until `create` has finished.

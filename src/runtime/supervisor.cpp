@@ -36,7 +36,7 @@ public:
         if (plan_.run) sync_record();
         Json record = plan_.run ? plan_.run->record() : Json();
         const bool whole = attend(record);
-        if (plan_.ends_with_command && (!whole || wait_readable({command_}, 0ms))) remove_own(plan_.id);
+        if (plan_.ends_with_command && (!whole || wait_readable({command_}, 0ms))) remove_orphan();
         if (plan_.run) {
             record["status"] = whole ? "completed" : "interrupted";
             stage::complete_with_changes(record, *plan_.run);
@@ -49,7 +49,7 @@ public:
         Fd slow_to_close = duties_ ? duties_->finish() : Fd();
         duties_.reset();
         if (survivor || (whole && is_vm_holder(plan_.id))) {
-            slow_to_close = Fd();  // Before Linux 6.12.2, a thread of KVM's is in the cgroup until then.
+            slow_to_close = Fd();
             remove_holder();
         }
         const sched_param none{};
@@ -165,6 +165,19 @@ private:
 
     void take_cgroup(const Json& recorded) {
         cgroup_ = container::Cgroup::from_json(Field(recorded), cgroup::systemd_driver());
+    }
+
+    void remove_orphan() {
+        if (duties_) {
+            first_.signal(SIGKILL);
+            await_exit();
+            if (!duties_->survivor()) {
+                duties_->finish();  // Before Linux 6.12.2, a thread of KVM's is in the cgroup until the
+                                    // result is closed.
+                duties_.reset();
+            }
+        }
+        remove_own(plan_.id);
     }
 
     void remove_holder() {

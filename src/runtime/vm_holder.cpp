@@ -127,17 +127,15 @@ PodSandbox::PodSandbox(const Settings& settings, const Json& members_config)
         }
         replace_file("config.json", sandbox_config(members_config, cgroup_path).dump(), open_folder(bundle_));
         // In a child, so that neither its processes nor its streams are the member's.
-        Child creator = spawn({}, [&](Channel& parent) {
-            replace_standard_streams(open_file("/dev/null", O_RDWR));
-            Settings unrecorded = settings;
-            unrecorded.records_every_run = false;
-            create_container(unrecorded,
-                             {.id = id_, .bundle = bundle_, .handover = {.detach = true}, .holds_vm = true});
-            parent.send(Done{});
-            return 0;
+        within("start the pod's VM", [&] {
+            run_in_child([&] {
+                Settings unrecorded = settings;
+                unrecorded.records_every_run = false;
+                create_container(
+                    unrecorded,
+                    {.id = id_, .bundle = bundle_, .handover = {.detach = true}, .holds_vm = true});
+            });
         });
-        creator.process.reap();
-        within("start the pod's VM", [&] { creator.channel.receive<Done>(); });
     } catch (const std::exception&) {
         remove_bundle();
         throw;

@@ -14,8 +14,8 @@ std::uint64_t round_up(std::uint64_t size, std::uint64_t unit) {
 
 // The file lists the choices, with the one in force in brackets.
 std::string hosts_huge_page_policy() {
-    const Fd file = open_if_exists("/sys/kernel/mm/transparent_hugepage/enabled", O_RDONLY);
-    const std::string choices = file ? read_to_end(file.get()) : "[never]";
+    const std::string choices =
+        read_if_exists("/sys/kernel/mm/transparent_hugepage/enabled").value_or("[never]");
     const std::size_t start = choices.find('[') + 1;
     return choices.substr(start, choices.find(']') - start);
 }

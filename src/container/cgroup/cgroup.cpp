@@ -298,6 +298,12 @@ std::vector<pid_t> Cgroup::pids() const {
     return members(state_->folders);
 }
 
+bool Cgroup::holds_only_strangers() const {
+    const std::string* folder = state_->folders.v2();
+    return folder != nullptr && pids().empty() &&
+           read_control(*folder, "cgroup.procs").value_or("").starts_with('0');
+}
+
 void Cgroup::signal_all(int signal) const {
     signal_members(state_->folders, signal);
 }

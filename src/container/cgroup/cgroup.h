@@ -70,7 +70,8 @@ public:
     void freeze() const;
     void thaw() const;
 
-    std::vector<pid_t> pids() const;  // Nested cgroups included.
+    std::vector<pid_t> pids() const;    // Nested cgroups included.
+    bool holds_only_strangers() const;  // Processes outside this pid namespace, which nothing here can end.
     void signal_all(int signal) const;
 
     Json stats() const;  // As `runc events --stats` has them under "data".

@@ -67,9 +67,8 @@ public:
     void resume(const Subject& subject) override { subject.cgroup.thaw(); }
 
     void update(const Subject& subject, const Json& document) override {
-        const oci::Resources resources = oci::parse_resources(Field(document));
-        subject.cgroup.update(resources.devices.empty() ? resources
-                                                        : container::with_standard_device_rules(resources));
+        subject.cgroup.update(
+            container::with_standard_device_rules_if_any(oci::parse_resources(Field(document))));
     }
 
     Json stats(const Subject& subject) override { return subject.cgroup.stats(); }

@@ -27,8 +27,7 @@ net::PolicyFilterPlan prepare_policy_filter(const Subject& subject, const Creati
 }
 
 Json policy_in_force(const Fd& state_folder) {
-    return exists(policy_file, state_folder.get()) ? Json::parse(read_file(policy_file, state_folder.get()))
-                                                   : Json();
+    return Json::parse(read_if_exists(policy_file, state_folder.get()).value_or("null"));
 }
 
 Json read_refusals(const Fd& state_folder) {

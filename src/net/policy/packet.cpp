@@ -4,6 +4,8 @@
 #include <netinet/in.h>
 #include <netinet/tcp.h>
 
+#include "net/checksum.h"
+
 namespace runcell::net {
 namespace {
 
@@ -26,12 +28,8 @@ std::string bytes_of(const Address& address) {
     return {address.begin() + (is_v4(address) ? 12 : 0), address.end()};
 }
 
-std::string checksum(std::string bytes) {
-    bytes.resize((bytes.size() + 1) / 2 * 2);
-    std::uint32_t sum = 0;
-    for (std::size_t at = 0; at < bytes.size(); at += 2) sum += number_at(bytes, at, 2);
-    while (sum > 0xffff) sum = (sum & 0xffff) + (sum >> 16);
-    return number(sum == 0xffff ? sum : ~sum, 2);  // To UDP, 0 means that there is none.
+std::string checksum(std::string_view bytes) {
+    return number(ntohs(checksum_from(sum_of(bytes))), 2);
 }
 
 // `rest` is what follows the ports.

@@ -23,6 +23,7 @@
 
 #include "base/channel.h"
 #include "base/error.h"
+#include "net/checksum.h"
 #include "net/netlink/nftables.h"
 #include "net/wiring/links.h"
 
@@ -66,25 +67,11 @@ bool is_for_guest(std::uint8_t protocol, std::uint8_t icmp_type) {
     return protocol != IPPROTO_ICMPV6 || icmp_type < ICMP6_ECHO_REQUEST || icmp_type == ICMP6_ECHO_REPLY;
 }
 
-std::uint64_t sum_of(std::span<const char> bytes) {
-    std::uint64_t sum = 0;
-    for (std::uint32_t word = 0; !bytes.empty(); sum += std::exchange(word, 0)) {
-        const std::size_t size = std::min(bytes.size(), sizeof word);
-        size == sizeof word ? std::memcpy(&word, bytes.data(), sizeof word)
-                            : std::memcpy(&word, bytes.data(), size);
-        bytes = bytes.subspan(size);
-    }
-    return sum;
-}
-
 // `more` is the sum of a pseudo-header.
 void write_checksum(std::span<char> bytes, std::size_t offset, std::uint64_t more = 0) {
     if (bytes.size() < offset + sizeof(std::uint16_t)) return;
     std::memset(&bytes[offset], 0, sizeof(std::uint16_t));
-    std::uint64_t sum = more + sum_of(bytes);
-    while (sum > 0xffff) sum = (sum & 0xffff) + (sum >> 16);
-    // To UDP, 0 means that there is none.
-    const auto checksum = static_cast<std::uint16_t>(sum == 0xffff ? sum : ~sum);
+    const std::uint16_t checksum = checksum_from(more + sum_of(bytes));
     std::memcpy(&bytes[offset], &checksum, sizeof checksum);
 }
 

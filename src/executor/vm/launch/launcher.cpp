@@ -25,13 +25,16 @@ public:
         return origin_.emplace(plan, spec, settings_).image.index().staged_since_ns;
     }
 
-    bool needs_sandbox(const oci::Spec& spec, const std::string& state_root) const override {
-        return joins_pinned_ipc(spec.namespaces) &&
-               !find_pod(state_root, spec.namespaces, settings_.guest_timeout);
+    void trim(oci::Spec& spec, Json& config) const override { leave_out_host_devices(spec, config); }
+
+    bool needs_sandbox(const oci::Spec& spec, const std::string& state_root) override {
+        if (!joins_pinned_ipc(spec.namespaces)) return false;
+        pod_ = find_pod(state_root, spec.namespaces, settings_.guest_timeout);
+        return !pod_;
     }
 
     oci::Resources admit(const oci::Spec& spec, const std::string& state_root) override {
-        pod_ = find_pod(state_root, spec.namespaces, settings_.guest_timeout);
+        if (!pod_) pod_ = find_pod(state_root, spec.namespaces, settings_.guest_timeout);
         check_suits_vm(spec, pod_.has_value());
         if (pod_ && origin_)
             fail("a checkpoint is a whole VM, and cannot join that of container {}", pod_->notice.id);

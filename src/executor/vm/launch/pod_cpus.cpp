@@ -39,16 +39,11 @@ std::vector<Fd> folders_of_pod(const Fd& member_folder) {
     return folders;
 }
 
-std::optional<std::string> read_if_there(const char* name, const Fd& folder) {
-    const Fd file = open_if_exists(name, O_RDONLY, folder.get());
-    return file ? std::optional(read_to_end(file.get())) : std::nullopt;
-}
-
 // Empty if any member may run anywhere.
 std::string union_of_claims(const std::vector<Fd>& folders) {
     std::set<std::string> lists;
     for (const Fd& folder : folders) {
-        if (auto claim = read_if_there(claim_file, folder)) lists.insert(std::move(*claim));
+        if (auto claim = read_if_exists(claim_file, folder.get())) lists.insert(std::move(*claim));
     }
     return lists.contains("") ? "" : join({lists.begin(), lists.end()}, ",");
 }
@@ -64,11 +59,12 @@ void follow_claims(const Fd& member_folder) {
     for (const Fd& folder : folders) {
         for (const std::string& name : list_folder(folder)) {
             if (!name.starts_with(notice_prefix)) continue;
-            const Fd notice_file = open_file(name, O_RDONLY, 0, folder.get());
-            check(::flock(notice_file.get(), LOCK_EX), "lock the pod");
+            // Of the files that all members share, this one is never replaced.
+            const Fd lock = open_file(protocol::fault_file, O_RDONLY, 0, folder.get());
+            check(uninterrupted([&] { return ::flock(lock.get(), LOCK_EX); }), "lock the pod");
             const std::string wanted = union_of_claims(folders);
-            if (wanted == read_if_there(union_file, folder).value_or("")) return;
-            const Json notice = Json::parse(read_to_end(notice_file.get()));
+            if (wanted == read_if_exists(union_file, folder.get()).value_or("")) return;
+            const Json notice = Json::parse(read_file(name, folder.get()));
             if (Field(notice)["hasCpuset"].or_else<bool>()) {
                 if (wanted.empty()) return;
                 fail(
