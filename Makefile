@@ -101,10 +101,11 @@ build/runcell-host:
 	@mkdir -p $(@D)
 	@ln -sf runcell $@
 
+# With plain -static, the first exception in every VM would sort the whole table of frames.
 build/guest/init: $(call objects,$(GUEST)) build/obj/libruncell.a
 	@mkdir -p $(@D)
 	@echo "  LINK  $@"
-	@$(LINK) -static -s -o $@ $^ $(STATIC_LIBRARIES)
+	@$(LINK) -static-pie -s -o $@ $^ $(LIBRARIES)
 
 build/firmware/initrd: build/guest/init
 	@mkdir -p $(@D)

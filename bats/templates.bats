@@ -28,6 +28,25 @@ runs() {
     same "$(stat --format %a cache/templates cache/templates/*)" 700 400
 }
 
+# bats test_tags=hosts
+@test "a template is rehearsed once, with no trace of that in a container" {
+    workload 'hostname; ls /rehearsal 2>&1; ls /proc | grep -c "^[0-9]"' '.hostname = "own"'
+    for _ in 1 2; do
+        run -0 runcell run "$ID"
+        same "$output" own "ls: /rehearsal: No such file or directory" 3
+    done
+    same "$(grep -cE 'a start touches [0-9]{3,4} pages of the template, and writes [0-9]{3}\b' log)" 1
+    run ! grep level=warning log
+    run ! grep -aE 'rehearsal"|/rehearsal.*PATH=/usr' cache/templates/*
+}
+
+@test "a guest finds its files before, while and after its table of names widens" {
+    workload 'cd /tmp; mkdir early; seq 12000 | xargs touch; seq 12000 | xargs ls | wc -l; ls -d early' \
+        '.mounts += [{destination: "/tmp", type: "tmpfs", source: "tmpfs"}]'
+    run -0 runcell run "$ID"
+    same "$output" 12000 early
+}
+
 @test "--boot cold neither makes nor uses a template" {
     runs --boot cold
     [ ! -e cache/templates ]

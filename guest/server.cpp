@@ -22,7 +22,6 @@ Server::Server() : listener_(listen_for_host(protocol::init_port)) {
 }
 
 void Server::run() {
-    call_host(protocol::ready_port);
     loop_.run();
 }
 

@@ -1,7 +1,9 @@
 #include "guest/system.h"
 
+#include <linux/mman.h>
 #include <linux/random.h>
 #include <sys/ioctl.h>
+#include <sys/mman.h>
 #include <sys/mount.h>
 #include <sys/resource.h>
 #include <sys/time.h>
@@ -14,6 +16,8 @@
 #include "base/clock.h"
 #include "base/file.h"
 #include "container/kernel_settings.h"
+
+extern "C" char __executable_start[], etext[];  // NOLINT(bugprone-reserved-identifier): the linker's names.
 
 namespace runcell::guest {
 namespace {
@@ -65,6 +69,19 @@ void raise_limits() {
 void pull_trigger(const char* path) noexcept {
     const Fd trigger(::open(path, O_WRONLY | O_CLOEXEC));
     [[maybe_unused]] const ssize_t written = ::write(trigger.get(), "1", 1);
+}
+
+// In a huge page of its own, the host can map it for a clone in one step.
+void gather_own_program() noexcept {
+    constexpr std::size_t huge_page = 2 << 20;
+    const Fd program(::open("/proc/self/exe", O_RDONLY | O_CLOEXEC));
+    // NOLINTNEXTLINE(performance-no-int-to-ptr): any aligned address that is free will do.
+    void* view =
+        ::mmap(reinterpret_cast<void*>(1UL << 32), huge_page, PROT_READ, MAP_SHARED, program.get(), 0);
+    ::madvise(view, huge_page, MADV_COLLAPSE);
+    ::munmap(view, huge_page);
+    ::madvise(__executable_start, etext - __executable_start,
+              MADV_POPULATE_READ);  // Collapsing has unmapped it.
 }
 
 void set_clock(std::int64_t wall_time_ns) {
@@ -134,6 +151,11 @@ void correct_clock(std::int64_t wall_time_ns) {
 std::string export_path(const std::string& name) {
     if (!exists(exports)) mount_new("virtiofs", exports, "runcell");
     return format("{}/{}", exports, name);
+}
+
+void prepare_for_cloning() noexcept {
+    gather_own_program();
+    pull_trigger("/sys/module/growing_memory/parameters/prepare_for_cloning");
 }
 
 void expire_cached_files() noexcept {

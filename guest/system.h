@@ -14,6 +14,8 @@ void prepare_system();
 // the present network namespace.
 void undo_sizing_at_boot();
 
+void prepare_for_cloning() noexcept;  // See firmware/patches/template-memory.patch.
+
 // A machine may have been resumed from a copy that others share, so this comes before any workload.
 void refresh(const protocol::Seed& seed, std::int64_t wall_time_ns);
 

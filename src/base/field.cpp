@@ -3,6 +3,23 @@
 #include "base/error.h"
 
 namespace runcell {
+namespace {
+
+// A config has hundreds of fields, and format() would be a third of the cost of reading it.
+std::string concatenate(std::initializer_list<std::string_view> parts) {
+    std::size_t size = 0;
+    for (const std::string_view part : parts) size += part.size();
+    std::string whole;
+    whole.reserve(size);
+    for (const std::string_view part : parts) whole += part;
+    return whole;
+}
+
+std::string path_of_member(const std::string& object, std::string_view key) {
+    return concatenate({object, object.empty() ? "" : ".", key});
+}
+
+}  // namespace
 
 const Json& Field::json() const {
     static const Json null;
@@ -31,14 +48,14 @@ const Json& Field::expect(Json::Type type, std::string_view description) const {
 
 Field Field::operator[](std::string_view key) const {
     const Json* member = *this ? expect(Json::Type::object, "an object").find(key) : nullptr;
-    return {member, path_.empty() ? std::string(key) : format("{}.{}", path_, key)};
+    return {member, path_of_member(path_, key)};
 }
 
 std::vector<Field> Field::items() const {
     std::vector<Field> fields;
     if (!*this) return fields;
     for (const Json& item : expect(Json::Type::array, "an array").items()) {
-        fields.emplace_back(item, format("{}[{}]", path_, fields.size()));
+        fields.emplace_back(item, concatenate({path_, "[", std::to_string(fields.size()), "]"}));
     }
     return fields;
 }
@@ -47,7 +64,7 @@ std::vector<std::pair<std::string, Field>> Field::members() const {
     std::vector<std::pair<std::string, Field>> fields;
     if (!*this) return fields;
     for (const Json::Member& member : expect(Json::Type::object, "an object").members()) {
-        Field field(member.value, format("{}{}{}", path_, path_.empty() ? "" : ".", member.key));
+        Field field(member.value, path_of_member(path_, member.key));
         if (member.key.find('\0') != std::string::npos) reject("a key contains a NUL character");
         fields.emplace_back(member.key, std::move(field));
     }

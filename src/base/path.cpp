@@ -9,6 +9,9 @@ namespace runcell {
 
 std::string clean_path(std::string_view path) {
     const bool absolute = path.starts_with('/');
+    if (absolute && !path.ends_with('/') && path.find("/.") == std::string_view::npos &&
+        path.find("//") == std::string_view::npos)
+        return std::string(path);
     std::vector<std::string> kept;
     for (std::string& part : split(path, '/')) {
         if (part == ".") continue;

@@ -11,7 +11,7 @@ inline constexpr Flag global_flags[] = {
     {"accel", "", "auto|kvm|software", "what runs a VM's processors"},
     {"boot", "", "auto|cold", "resume VMs from a template, or boot each afresh"},
     {"config", "", "FILE", "the configuration file (default /etc/runcell/config.json)"},
-    {"cache", "", "DIR", "where templates are kept (default /var/cache/runcell)"},
+    {"cache", "", "DIR", "where templates are kept (default /run/runcell-cache)"},
     {"records", "", "DIR",
      "record every run, and keep records and stages here (default /var/lib/runcell/records)"},
     {"log", "", "FILE", "append the log to this file"},

@@ -44,6 +44,12 @@ Fd clone_mount(const Fd& source, bool recursive) {
     return Fd(check(::open_tree(source.get(), "", flags), "bind"));
 }
 
+Fd make_tmpfs(unsigned attributes) {
+    const Fd context(check(::fsopen("tmpfs", FSOPEN_CLOEXEC), "make a tmpfs"));
+    check(::fsconfig(context.get(), FSCONFIG_CMD_CREATE, nullptr, nullptr, 0), "make a tmpfs");
+    return Fd(check(::fsmount(context.get(), FSMOUNT_CLOEXEC, attributes), "mount a tmpfs"));
+}
+
 void attach_mount(const Fd& mount, const Fd& target) {
     if (::move_mount(mount.get(), "", target.get(), "", MOVE_MOUNT_F_EMPTY_PATH | MOVE_MOUNT_T_EMPTY_PATH) ==
         0)

@@ -18,6 +18,8 @@ std::vector<MountEntry> list_mounts();  // Of this process's namespace.
 Fd clone_mount(const Fd& source, bool recursive);
 void attach_mount(const Fd& mount, const Fd& target);
 
+Fd make_tmpfs(unsigned attributes);  // Attached nowhere. They are MOUNT_ATTR_RDONLY and so on.
+
 // Changes the working folder to the target.
 void mount_file_system(const Fd& target, const std::string& type, const std::string& source,
                        unsigned long flags, const std::string& data = {});

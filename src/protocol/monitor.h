@@ -122,8 +122,11 @@ struct RestoreFiles {};
 
 struct ConnectToHeldGuest {};  // As ConnectToGuest, to the resume port.
 
-using MonitorRequest = std::variant<ConnectToGuest, AwaitGuest, AddExport, GrantAuthority, AbortGuest,
-                                    RelayToGuest, Retired<6>, Retired<7>, AttachPort, DetachPort, ShareVolume,
-                                    AreYouThere, AddStage, SaveMachine, RestoreFiles, ConnectToHeldGuest>;
+struct ListTouchedPages {};  // For the monitor of a rehearsal. Answered with vmm::kvm::TouchedPages.
+
+using MonitorRequest =
+    std::variant<ConnectToGuest, AwaitGuest, AddExport, GrantAuthority, AbortGuest, RelayToGuest, Retired<6>,
+                 Retired<7>, AttachPort, DetachPort, ShareVolume, AreYouThere, AddStage, SaveMachine,
+                 RestoreFiles, ConnectToHeldGuest, ListTouchedPages>;
 
 }  // namespace runcell::protocol

@@ -68,9 +68,12 @@ Container::Container(StateFolder folder, StoredState stored, container::Cgroup c
       cgroup_(std::move(cgroup)),
       executor_(std::move(executor)) {}
 
-oci::Spec Container::read_spec() const {
-    const Json config = folder_.read_config();
-    return config.type() == Json::Type::null ? oci::Spec{} : oci::parse_spec(config, stored_.bundle);
+const oci::Spec& Container::spec() const {
+    if (!spec_) {
+        const Json config = folder_.read_config();
+        spec_ = config.type() == Json::Type::null ? oci::Spec{} : oci::parse_spec(config, stored_.bundle);
+    }
+    return *spec_;
 }
 
 std::optional<Process> Container::live(const std::optional<ProcessMark>& mark) const {
@@ -121,6 +124,7 @@ StateFolder::Lock Container::lock() {
     if (stored_.creator && same_boot_) {
         cgroup_ = container::Cgroup::from_json(Field(current.cgroup, "cgroup"), cgroup::systemd_driver());
     }
+    if (stored_.creator) spec_.reset();  // It may not have been written then.
     stored_ = current;
     return lock;
 }
@@ -133,16 +137,15 @@ void Container::start() {
     if (current.status != Status::created)
         fail("cannot start a container in the {} state", oci::name_of(current.status));
 
-    const oci::Spec spec = read_spec();
     Channel waiting(connect_at(folder_.fd(), StateFolder::start_socket));
     // If this command dies from here on, the process sees the connection close, and ends.
     check(::unlinkat(folder_.fd().get(), StateFolder::start_socket, 0), "remove", StateFolder::start_socket);
     held.reset();
-    release_process(waiting, current, current.pid, spec.seccomp_listener);
+    release_process(waiting, current, current.pid, spec().seccomp_listener);
     phases::end("start");
     current.status = Status::running;
     try {
-        container::run_hooks(spec.hooks.poststart, current.to_json().dump());
+        container::run_hooks(spec().hooks.poststart, current.to_json().dump());
     } catch (const std::exception&) {
         end_processes();
         throw;
@@ -152,7 +155,7 @@ void Container::start() {
 void Container::kill(int signal, bool all) {
     // Only a pid namespace of its own makes the other processes die with the first.
     if (signal == SIGKILL && !all && executor_->shares_kernel())
-        all = !read_spec().namespaces.creates(CLONE_NEWPID);
+        all = !spec().namespaces.creates(CLONE_NEWPID);
     if (all && status() == Status::stopped)
         return cgroup_.signal_all(signal);  // What outlived a shared pid namespace.
     executor_->kill(subject(), running_process(), signal, all);
@@ -193,7 +196,7 @@ void Container::checkpoint(const std::string& image_folder, bool leave_running) 
         if (const Status now = status(); (now != Status::running && now != Status::paused) ||
                                          exists(StateFolder::start_socket, folder_.fd().get()))
             fail("container not running: only one that has been started can be checkpointed");
-        executor_->checkpoint(subject(), {read_spec(), stored_.stages, image_folder, leave_running});
+        executor_->checkpoint(subject(), {spec(), stored_.stages, image_folder, leave_running});
     }
     if (leave_running) return;
     // Its output is drained meanwhile, and no clone will repeat that.
@@ -302,9 +305,9 @@ void Container::end_processes() const {
 }
 
 // The order leaves something that `delete` can find at each step.
-void Container::leave_vm_to_members(const oci::Spec& spec) {
+void Container::leave_vm_to_members() {
     const std::string holder = vm_holder_of(stored_.supervisor.value());
-    const container::Cgroup own = std::exchange(cgroup_, move_vm(cgroup_, spec.cgroups_path, holder));
+    const container::Cgroup own = std::exchange(cgroup_, move_vm(cgroup_, spec().cgroups_path, holder));
     stored_.cgroup = cgroup_.to_json();
     stored_.former_cgroup = own.to_json();
     folder_.write_state(stored_);
@@ -321,17 +324,17 @@ void Container::leave_vm_to_members(const oci::Spec& spec) {
 
 void Container::remove() {
     await_supervisor();
-    const oci::Spec spec = read_spec();
+    const std::vector<oci::Hook>& poststop = spec().hooks.poststop;  // While it can still be read.
     const oci::State last{stored_.id, Status::stopped, 0, stored_.bundle, stored_.annotations};
     const bool is_holder = is_vm_holder(folder_.name());
     if (!is_holder && live(stored_.supervisor) && executor_->is_outlived(subject())) {
-        leave_vm_to_members(spec);
+        leave_vm_to_members();
     } else {
         end_processes();
         folder_.remove();
     }
     phases::end("delete");
-    if (!is_holder) run_poststop_hooks(spec.hooks.poststop, last);
+    if (!is_holder) run_poststop_hooks(poststop, last);
 }
 
 void remove_debris(const Settings& settings, const std::string& id) {

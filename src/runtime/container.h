@@ -24,7 +24,7 @@ public:
     const StateFolder& folder() const { return folder_; }
     executor::Executor& executor() const { return *executor_; }
     executor::Subject subject() { return {stored_.id, folder_.fd(), cgroup_, stored_.annotations}; }
-    oci::Spec read_spec() const;
+    const oci::Spec& spec() const;
 
     // Asked of the kernel each time, and so right after any crash.
     oci::Status status() const;
@@ -63,12 +63,13 @@ private:
     void remove();
     void await_supervisor() const;
     void end_processes() const;
-    void leave_vm_to_members(const oci::Spec& spec);
+    void leave_vm_to_members();
 
     friend class Creator;
 
     StateFolder folder_;
     StoredState stored_;
+    mutable std::optional<oci::Spec> spec_;  // Read when it is first needed.
     bool same_boot_;
     container::Cgroup cgroup_;
     std::unique_ptr<executor::Executor> executor_;

@@ -169,6 +169,7 @@ private:
         StoredState& stored = container().stored_;
         const executor::Subject subject = container().subject();
         container().folder().write_config(config_);
+        container().spec_ = spec_;
         phases::end("state");
         subject.cgroup.create(resources_);
         stored.cgroup = subject.cgroup.to_json();

@@ -45,7 +45,7 @@ Program verdict(const AllowList::Rule& rule) {
 // A binary search, since the kernel runs a new filter once for every call that exists.
 Program search(Rules first, std::size_t count) {
     Program program;
-    if (count > 6) {
+    if (count > 10) {
         const auto middle = std::next(first, static_cast<std::ptrdiff_t>(count / 2));
         const Program below = search(first, count / 2);
         program = {branch(BPF_JGE, middle->first, below.size(), 0)};
@@ -53,12 +53,20 @@ Program search(Rules first, std::size_t count) {
         append(program, search(middle, count - count / 2));
         return program;
     }
+    // The calls that are simply allowed share a verdict: compiling a filter costs by the instruction.
+    std::vector<long> plain;
     for (; count > 0; --count, ++first) {
+        if (first->second.values.empty() && first->second.action == SECCOMP_RET_ALLOW) {
+            plain.push_back(first->first);
+            continue;
+        }
         const Program matched = verdict(first->second);
         program.push_back(branch(BPF_JEQ, first->first, 0, matched.size()));
         append(program, matched);
     }
-    program.push_back(kill_process);
+    for (std::size_t left = plain.size(); const long call : plain)
+        program.push_back(branch(BPF_JEQ, call, left--, 0));
+    append(program, {kill_process, BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW)});
     return program;
 }
 

@@ -32,9 +32,7 @@ void lock_down(std::uint64_t capabilities, const AllowList& calls) {
 
 // The mount lasts as long as the result.
 [[nodiscard]] Fd enter_empty_root() {
-    const Fd context(check(::fsopen("tmpfs", FSOPEN_CLOEXEC), "make an empty root"));
-    check(::fsconfig(context.get(), FSCONFIG_CMD_CREATE, nullptr, nullptr, 0), "make an empty root");
-    Fd root(check(::fsmount(context.get(), FSMOUNT_CLOEXEC, MOUNT_ATTR_RDONLY), "mount an empty root"));
+    Fd root = container::make_tmpfs(MOUNT_ATTR_RDONLY);
     container::change_root(root);
     return root;
 }

@@ -90,7 +90,7 @@ void apply_setting(Settings& settings, std::string_view key, const Field& value)
 
 Settings default_settings() {
     Settings settings{.root = default_state_root, .records = "/var/lib/runcell/records"};
-    settings.vm.cache = "/var/cache/runcell";
+    settings.vm.cache = "/run/runcell-cache";  // Only in a tmpfs can templates count on huge pages.
     if (container::is_rootless()) {
         const std::string runtime_folder = variable("XDG_RUNTIME_DIR");
         const std::string cache_folder = variable("XDG_CACHE_HOME");
@@ -101,6 +101,7 @@ Settings default_settings() {
         if (const std::string state = variable("XDG_STATE_HOME"); !state.empty())
             settings.records = state + "/runcell/records";
         if (!cache_folder.empty()) settings.vm.cache = cache_folder + "/runcell";
+        if (!runtime_folder.empty()) settings.vm.cache = runtime_folder + "/runcell-cache";
     }
     const std::string firmware = firmware_folder();
     settings.vm.kernel = firmware + "/vmlinux";

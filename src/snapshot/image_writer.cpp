@@ -18,6 +18,15 @@ Fd open_destination(const std::string& folder) {
     return open_folder(folder);
 }
 
+void write_index(const Fd& file, std::uint64_t place, const ImageIndex& index) {
+    const std::string encoded = encode(index);
+    const std::span<const std::byte> bytes = std::as_bytes(std::span(encoded));
+    write_at(file, place, bytes);
+    const ImageHeader header{
+        .index_offset = place, .index_size = bytes.size(), .index_checksum = checksum_of(bytes)};
+    write_at(file, 0, std::span(&header, 1));
+}
+
 }  // namespace
 
 ImageWriter::ImageWriter(const std::string& folder)
@@ -29,22 +38,27 @@ std::uint64_t ImageWriter::append(std::span<const std::byte> bytes) {
     return std::exchange(end_, end_ + bytes.size());
 }
 
-void ImageWriter::add_memory(const Extents& data, const Fill& fill, std::size_t extent_limit) {
+void ImageWriter::add_memory(const Extents& data, const Fill& fill, std::size_t extent_limit,
+                             std::uint64_t alignment) {
     vmm::kvm::check_extents(data, index.memory_mib * mebibyte);
     index.extents = vmm::kvm::coalesce(data, extent_limit);
-    index.memory_place = (end_ + page_size - 1) / page_size * page_size;
+    index.memory_place =
+        (end_ + alignment - 1) / alignment * alignment + (data.empty() ? 0 : data.front().offset % alignment);
 
     const std::uint64_t of_zeros = checksum_of_zero_page();
     std::vector<std::uint64_t> checksums;
-    std::vector<std::byte> buffer(256 * page_size);
+    std::vector<std::byte> buffer(std::max<std::size_t>(256 * page_size, alignment));
     auto run = data.begin();
     for (const Extent& extent : index.extents) {
         const std::size_t first_page = checksums.size();
         for (; run != data.end() && run->offset < extent.end(); ++run) {
             checksums.resize(first_page + (run->offset - extent.offset) / page_size, of_zeros);
             for (std::uint64_t left = run->size; left > 0;) {
-                const std::span<std::byte> bytes = std::span(buffer).first(std::min(left, buffer.size()));
-                fill(run->end() - left, bytes);
+                // Up to a boundary, since a file system sizes the pages of its cache by the writes.
+                const std::uint64_t offset = run->end() - left;
+                const std::span<std::byte> bytes =
+                    std::span(buffer).first(std::min(left, buffer.size() - offset % alignment));
+                fill(offset, bytes);
                 write_at(file_, index.memory_place + checksums.size() * page_size, bytes);
                 for (std::size_t at = 0; at < bytes.size(); at += page_size)
                     checksums.push_back(checksum_of(bytes.subspan(at, page_size)));
@@ -57,11 +71,11 @@ void ImageWriter::add_memory(const Extents& data, const Fill& fill, std::size_t 
 }
 
 void ImageWriter::finish() {
-    const std::string encoded = encode(index);
-    const std::span<const std::byte> bytes = std::as_bytes(std::span(encoded));
-    const ImageHeader header{
-        .index_offset = append(bytes), .index_size = bytes.size(), .index_checksum = checksum_of(bytes)};
-    write_at(file_, 0, std::span(&header, 1));
+    write_index(file_, end_, index);
+}
+
+void replace_index(const Fd& finished_image, const ImageIndex& index) {
+    write_index(finished_image, read_at<ImageHeader>(finished_image, 0).index_offset, index);
 }
 
 void ImageWriter::publish() {

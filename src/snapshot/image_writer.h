@@ -18,9 +18,11 @@ public:
 
     std::uint64_t append(std::span<const std::byte> bytes);  // Returns their place.
 
-    // `fill` supplies the bytes of `data`, in order. The memory's size must be in the index.
+    // `fill` supplies the bytes of `data`, in order. The memory's size must be in the index. The first extent
+    // lies as far past a multiple of `alignment` in the file as in the memory.
     void add_memory(const Extents& data, const Fill& fill,
-                    std::size_t extent_limit = ImageIndex::extent_limit);
+                    std::size_t extent_limit = ImageIndex::extent_limit,
+                    std::uint64_t alignment = vmm::kvm::page_size);
 
     void finish();  // The header goes last, so a file that was left unfinished is refused.
     void
@@ -30,5 +32,7 @@ private:
     Fd folder_, file_;
     std::uint64_t end_ = sizeof(ImageHeader);
 };
+
+void replace_index(const Fd& finished_image, const ImageIndex& index);
 
 }  // namespace runcell::snapshot

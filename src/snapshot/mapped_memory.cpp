@@ -94,8 +94,6 @@ void copy_pages(const Image& image, Mapping& memory) {
     });
 }
 
-}  // namespace
-
 // Only the extents are mapped. A write to a mapped hole would cost a page of the file's cache as well as the
 // copy, and on tmpfs that page would stay for as long as the file.
 void map_memory(const ImageIndex& index, const Fd& file, Mapping& memory) {
@@ -103,6 +101,8 @@ void map_memory(const ImageIndex& index, const Fd& file, Mapping& memory) {
     for (const Extent& extent : index.extents)
         memory.overlay(extent.offset, extent.size, file, std::exchange(place, place + extent.size));
 }
+
+}  // namespace
 
 void map_checked_memory(const Image& image, Mapping& memory) {
     if (const std::string obstacle = hold_checked_pages(image); !obstacle.empty()) {

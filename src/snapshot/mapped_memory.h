@@ -6,9 +6,6 @@
 
 namespace runcell::snapshot {
 
-void map_memory(const ImageIndex& index, const Fd& file,
-                vmm::kvm::Mapping& memory);  // Copy-on-write, unchecked.
-
 // Clones share the image's pages where those can be held still: they are then locked in RAM while this
 // process lives, and it is killed before any other can write to the file. Elsewhere `memory` gets a copy.
 void map_checked_memory(const Image& image, vmm::kvm::Mapping& memory);

@@ -11,6 +11,9 @@ namespace runcell::snapshot {
 void write_template(const Fd& file, std::span<const std::byte> memory, const Extents& data,
                     std::string state);
 
+// Prepares it for starts that touch these pages.
+void tune_template(const Fd& file, const vmm::kvm::TouchedPages& touched);
+
 // Throws unless the header and the state are sound, and the machine fits in that much memory.
 ImageIndex read_template_index(const Fd& file, std::uint64_t memory_size);
 

@@ -30,6 +30,8 @@ struct MachineConfig {
 
     // Runs once, on the event loop, if the guest resets, powers off or breaks the machine.
     std::function<void(const std::string& reason)> on_stop;
+
+    std::string more_arguments;  // For the kernel, each after a space.
 };
 
 class Machine {

@@ -97,6 +97,30 @@ std::vector<Subject> restore_group() {
     return subjects;
 }
 
+// test/bench/batch has made the root. The program has its library loaded once it has made a file.
+std::vector<Subject> python_group() {
+    const Command program{
+        "/usr/bin/python3", "-uc",
+        "import sys; sys.path.append('/job/dist-packages'); import sympy; open('/job/warm', 'w').close()\n"
+        "input(); print('answered', sympy.factorint(2027))"};
+    Subject from_nothing =
+        printing(peer("runc"), "Python under runc", make_bundle("python", program, with_job));
+    from_nothing.input = "go\n";
+    from_nothing.markers[0].text = "answered";
+    std::vector subjects{from_nothing};
+    for (const std::string mode : {"file", "uffd"}) {
+        const std::string bundle = make_bundle("python-" + mode, program, with_job);
+        ::unlink("job/warm");
+        run_in_turn(
+            {kvm()({"run", "--detach", "--bundle", bundle, clone}),
+             {"busybox/bin/busybox", "sh", "-c", "until [ -e job/warm ]; do sleep 0.2; done; sleep 1"},
+             kvm()({"checkpoint", "--image-path", bundle, clone})});
+        subjects.push_back(
+            restoring(mode == "file" ? "Python cloned" : "Python cloned by uffd", bundle, mode));
+    }
+    return subjects;
+}
+
 Json run_negative_control_of_clones() {
     const std::string bundle = checkpoint_of_idle_guest("damaged", 128);
     const auto passes = [&](const char* mode) {

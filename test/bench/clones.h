@@ -6,6 +6,7 @@
 namespace runcell::bench {
 
 std::vector<Subject> restore_group();
+std::vector<Subject> python_group();
 
 // Damages a checkpoint's memory past the check at its opening. The sample says whether every mode then
 // failed.

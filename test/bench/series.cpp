@@ -56,14 +56,22 @@ Subject warm_up(const Runtime& runtime, const std::string& bundle, std::chrono::
     return subject;
 }
 
+Json median_of(std::span<const Json> times) {
+    std::vector<double> values;
+    for (const Json& time : times) values.push_back(std::stod(time.text()));
+    return Json::number(format("{:.3f}", percentile(values, 0.5)));
+}
+
 Json back_to_back(const Runtime& runtime) {
     const Subject subject = warm_up(runtime, make_bundle("true", {"/bin/true"}));
     const std::int64_t traces = count_traces(runtime);
     const auto busy = busy_time();
     Attempts attempts;
-    for (int run = 0; run < containers; ++run) attempts.time(subject);
+    std::vector<Json> times(containers);
+    for (Json& time : times) time = attempts.time(subject);
     std::this_thread::sleep_for(1s);
     Json sample = Json::object({{"subject", runtime.name + " back to back"}});
+    sample["ms"]["exit"] = median_of(times);
     sample["ms"]["cpu"] = milliseconds_of((busy_time() - busy - attempts.wasted) / containers);
     sample["counts"]["leftAfterASecond"] = count_traces(runtime) - traces;
     sample["counts"]["failures"] = attempts.failures;
@@ -89,12 +97,6 @@ std::vector<Json> start_sleepers(const Runtime& runtime, const std::string& bund
 void remove_sleepers(const Runtime& runtime) {
     for (int count = 0; count < containers; ++count)
         run_or_throw(runtime({"delete", "--force", sleeper(count)}));
-}
-
-Json median_of(std::span<const Json> times) {
-    std::vector<double> values;
-    for (const Json& time : times) values.push_back(std::stod(time.text()));
-    return Json::number(format("{:.3f}", percentile(values, 0.5)));
 }
 
 Json idle(const Runtime& runtime, const std::string& name, const std::function<void(Json&)>& size) {
@@ -140,6 +142,7 @@ std::vector<std::function<Json()>> series_of(const std::string& group) {
     if (group == "control") return {run_negative_control, run_negative_control_of_clones};
     std::vector<std::function<Json()>> series;
     std::vector runtimes{runcell_with({"--accel", "kvm"}), peer("runc")};
+    if (group == "density") runtimes.push_back(peer("crun"));
     if (exists("baseline")) runtimes.push_back(baseline_with({"--accel", "kvm"}));
     for (const Runtime& runtime : runtimes) {
         if (group == "idle") series.emplace_back([=] { return idle(runtime, runtime.name, [](Json&) {}); });

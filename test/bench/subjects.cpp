@@ -96,13 +96,6 @@ void time_parts(Subject& subject, std::initializer_list<std::string> parts) {
     for (const std::string& part : parts) subject.markers.push_back({'@' + part, part});
 }
 
-// The tools are in the root, and the project in a bind mount.
-void with_job(Json& config) {
-    config["root"] = Json::object({{"path", absolute_path("debian")}});
-    config["mounts"].push_back(Json::object(
-        {{"destination", "/job"}, {"source", absolute_path("job")}, {"options", Json::array({"bind"})}}));
-}
-
 std::vector<Subject> start_group() {
     const Runtime kvm = runcell_with({"--accel", "kvm"}), runc = peer("runc"), crun = peer("crun"),
                   runsc = peer("runsc");
@@ -216,6 +209,28 @@ Subject qemu_with_tap() {
 void join_network(Json& config) {
     config["linux"]["namespaces"] = Json::parse(R"([{"type": "pid"}, {"type": "ipc"}, {"type": "uts"},
         {"type": "mount"}, {"type": "network", "path": "/run/netns/ours"}])");
+}
+
+// test/bench/batch has started containerd. The namespace has its veth already, as under Kubernetes.
+std::vector<Subject> engine_group() {
+    std::vector<Subject> subjects;
+    for (const std::string name : {"runcell", "runc"}) {
+        const Command command{"./ctr",
+                              "run",
+                              "--rm",
+                              "--runc-binary",
+                              absolute_path(name),
+                              "--cgroup",
+                              "",
+                              "--with-ns",
+                              "network:/run/netns/ours",
+                              "--rootfs",
+                              absolute_path("busybox"),
+                              name,
+                              "/bin/true"};
+        subjects.push_back({name + " under containerd", {{{command}, "exit"}}});
+    }
+    return subjects;
 }
 
 std::vector<Subject> baseline_group() {
@@ -411,6 +426,12 @@ std::function<void(Json&)> with_size(int cpus, int mib) {
     };
 }
 
+void with_job(Json& config) {
+    config["root"] = Json::object({{"path", absolute_path("debian")}});
+    config["mounts"].push_back(Json::object(
+        {{"destination", "/job"}, {"source", absolute_path("job")}, {"options", Json::array({"bind"})}}));
+}
+
 Subject printing(const Runtime& runtime, const std::string& name, const std::string& bundle) {
     Subject subject = running(runtime, name, bundle);
     subject.steps.front().metric.clear();
@@ -434,6 +455,8 @@ std::vector<Subject> subjects_of(const std::string& group) {
                                                                    {"network", network_group},
                                                                    {"staged", staged_group},
                                                                    {"restore", restore_group},
+                                                                   {"python", python_group},
+                                                                   {"engine", engine_group},
                                                                    {"try",
                                                                     [] {
                                                                         return tries({"--accel", "kvm"});

@@ -30,6 +30,8 @@ std::function<void(Json&)> with_size(int cpus, int mib);
 
 // Timed to the end, and to the word "ready".
 Subject running(const Runtime& runtime, const std::string& name, const std::string& bundle);
+void with_job(Json& config);  // The tools are in the root, and the project in a bind mount.
+
 Subject printing(const Runtime& runtime, const std::string& name, const std::string& bundle);
 
 // The subjects that share a group's rounds. Makes their bundles, and starts what they need.

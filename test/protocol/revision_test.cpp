@@ -19,7 +19,7 @@ TEST(Messages, AreEncodedAsTheyWereReleased) {
     EXPECT_EQ(sizes_of(Event()), (Sizes{0, 8, 0, 1}));
     EXPECT_EQ(sizes_of(NetworkOrder()), (Sizes{64, 8, 48, 0}));
     EXPECT_EQ(sizes_of(NetworkReport()), (Sizes{8, 8, 28, 48, 8}));
-    EXPECT_EQ(sizes_of(MonitorRequest()), (Sizes{0, 0, 32, 32, 8, 32, 0, 0, 3, 2, 58, 0, 26, 0, 0, 0}));
+    EXPECT_EQ(sizes_of(MonitorRequest()), (Sizes{0, 0, 32, 32, 8, 32, 0, 0, 3, 2, 58, 0, 26, 0, 0, 0, 0}));
     EXPECT_EQ(sizes_of(std::variant<Spawned, Held, ResumeContainer, DialSocket, ProcessEntry, SharedFolder,
                                     Stream, Link, NetworkEntry, Start>()),
               (Sizes{16, 1, 112, 28, 36, 24, 10, 29, 14, 8}));

@@ -6,6 +6,7 @@
 #include "base/file.h"
 #include "base/positioned_io.h"
 #include "snapshot/image_writer.h"
+#include "snapshot/page_plan.h"
 #include "test/support/scratch.h"
 
 namespace runcell::snapshot {
@@ -24,19 +25,19 @@ struct TemplateImage : testing::Test {
         for (std::size_t run = 0; run < 40; ++run) memory.bytes()[run * run * page_size] = std::byte{7};
         memory.bytes().back() = std::byte{9};
         write_template(file, memory.bytes(), find_data(memory.bytes(), {}), "state");
+        sound_index = read_index(file);
     }
 
     std::string load(std::size_t size = memory_size) const { return load_template(file, size).state; }
 
     // With a checksum to match.
     void forge_extents(const Extents& extents) const {
-        ImageWriter writer(duplicate(file.get()));
-        writer.index = {.memory_mib = memory_size / mebibyte, .machine = "forged"};
-        writer.add_memory({{0, page_size}}, [](std::uint64_t, std::span<std::byte>) {});
-        writer.index.extents = extents;
-        writer.finish();
+        ImageIndex index = sound_index;
+        index.extents = extents;
+        replace_index(file, index);
     }
 
+    ImageIndex sound_index;
     test::Scratch scratch;
     Fd file = open_file(scratch / "saved", O_RDWR | O_CREAT, 0600);
     Mapping memory{memory_size, "memory"};
@@ -44,11 +45,49 @@ struct TemplateImage : testing::Test {
 
 TEST_F(TemplateImage, EachCloneGetsTheMemoryAndKeepsItsWritesToItself) {
     for (int count = 0; count < 2; ++count) {
-        const auto [clone, size, origin, state] = load_template(file, memory_size);
+        const auto [clone, size, origin, state, expected] = load_template(file, memory_size);
         EXPECT_EQ(state, "state");
         EXPECT_TRUE(std::ranges::equal(clone.bytes(), memory.bytes()));
         std::ranges::fill(clone.bytes(), std::byte{1});
     }
+}
+
+TEST_F(TemplateImage, TuningChangesNoByteOfTheMemory) {
+    const vmm::kvm::TouchedPages touched{{{0, 64 * page_size}, {4 * mebibyte, page_size}},
+                                         {{4 * mebibyte, page_size}}};
+    tune_template(file, touched);
+    const auto [clone, size, origin, state, expected] = load_template(file, memory_size);
+    EXPECT_EQ(state, "state");
+    EXPECT_EQ(expected.written.at(0).offset, 4 * mebibyte);
+    EXPECT_TRUE(std::ranges::equal(clone.bytes(), memory.bytes()));
+}
+
+TEST_F(TemplateImage, ARecorderTellsReadPagesFromWrittenOnesAndFromTheirNeighbours) {
+    const vmm::kvm::SavedMachine clone = load_template(file, memory_size);
+    const vmm::kvm::TouchRecorder recorder(clone.memory.bytes(), clone.origin.inherited);
+    volatile std::byte* bytes = clone.memory.bytes().data();
+    bytes[9 * page_size] = bytes[4 * page_size];
+    const vmm::kvm::TouchedPages touched = recorder.so_far();
+    EXPECT_EQ(encode(touched.all), encode(Extents{{4 * page_size, page_size}, {9 * page_size, page_size}}));
+    EXPECT_EQ(encode(touched.written), encode(Extents{{9 * page_size, page_size}}));
+}
+
+TEST(PagePlan, SharesBlocksThatAreOnlyReadAndGivesHugePagesToUnusedOnes) {
+    constexpr std::uint64_t block = vmm::kvm::huge_page_size, many = 64 * page_size;
+    // Read much; read much and written; read little; zeros that are written; zeros that are not.
+    const Extents data{{page_size, 3 * block - page_size}};
+    const vmm::kvm::TouchedPages touched{
+        {{page_size, many}, {block + page_size, many}, {2 * block, page_size}, {3 * block, page_size}},
+        {{block + page_size, page_size}, {3 * block, page_size}}};
+    const PagePlan plan = plan_pages(5 * block, data, touched, [](const Extent&) { return true; });
+    EXPECT_EQ(encode(plan.mapped), encode(Extents{{0, 3 * block}}));
+    EXPECT_EQ(encode(plan.huge), encode(Extents{{4 * block, block}}));
+    EXPECT_EQ(plan.touched.all.at(0).size, block);
+    EXPECT_EQ(plan.touched.all.at(1).size, many);
+
+    const PagePlan refused = plan_pages(5 * block, data, touched, [](const Extent&) { return false; });
+    EXPECT_EQ(encode(refused.mapped), encode(data));
+    EXPECT_EQ(encode(refused.touched), encode(touched));
 }
 
 TEST_F(TemplateImage, ZerosTakeNoSpace) {
@@ -56,14 +95,14 @@ TEST_F(TemplateImage, ZerosTakeNoSpace) {
     write_template(file, memory.bytes(), find_data(memory.bytes(), {}), "state");
     EXPECT_LT(status_of(file).st_blocks * 512, memory_size / 16);
 
-    const auto [clone, size, origin, state] = load_template(file, memory_size);
+    const auto [clone, size, origin, state, expected] = load_template(file, memory_size);
     EXPECT_TRUE(std::ranges::equal(clone.bytes(), memory.bytes()));
 }
 
 TEST_F(TemplateImage, ACloneCanBeSavedWithPagesThatItNeverTouched) {
     check(::fsync(file.get()), "sync");
     ::posix_fadvise(file.get(), 0, 0, POSIX_FADV_DONTNEED);
-    const auto [clone, size, origin, state] = load_template(file, memory_size);
+    const auto [clone, size, origin, state, expected] = load_template(file, memory_size);
     const Fd second = open_file(scratch / "second", O_RDWR | O_CREAT, 0600);
     write_template(second, clone.bytes(), find_data(clone.bytes(), origin), "");
 
@@ -103,8 +142,8 @@ TEST_F(TemplateImage, TooLittleRoomOrAnotherVersionIsRefused) {
 }
 
 TEST_F(TemplateImage, ForgedExtentsCannotMapOutsideMemory) {
-    forge_extents({{0, page_size}});
-    EXPECT_EQ(load(), "forged");
+    forge_extents({{0, memory_size}});
+    EXPECT_EQ(load(), "state");
     forge_extents({{page_size, memory_size}});
     EXPECT_THAT([&] { load(); }, FailsWith("outside the machine's memory"));
     forge_extents({{-page_size, 2 * page_size}});

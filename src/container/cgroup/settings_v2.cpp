@@ -1,5 +1,6 @@
 #include <algorithm>
-#include <cmath>
+#include <bit>
+#include <numbers>
 
 #include "base/format.h"
 #include "container/cgroup/settings.h"
@@ -14,12 +15,32 @@ std::uint64_t to_weight(std::uint64_t value, std::uint64_t least, std::uint64_t 
     return 1 + (std::clamp(value, least, most) - least) * 9999 / (most - least);
 }
 
+// Loading the maths library for these two would cost every command more than reading its config does.
+double binary_logarithm(std::uint64_t number) {
+    const int whole = static_cast<int>(std::bit_width(number)) - 1;
+    double rest = static_cast<double>(number) / static_cast<double>(1ULL << whole), logarithm = whole,
+           bit = 1;
+    for (int digits = 0; digits < 52; ++digits) {
+        rest *= rest, bit /= 2;
+        if (rest >= 2) rest /= 2, logarithm += bit;
+    }
+    return logarithm;
+}
+
+double power_of_ten(double exponent) {
+    double scale = 1, term = 1, sum = 1;
+    while (exponent >= 1) exponent -= 1, scale *= 10;
+    for (int order = 1; order < 30; ++order) sum += term *= exponent * std::numbers::ln10 / order;
+    return scale * sum;
+}
+
 // The quadratic in logarithms that maps the least, the default and the most of v1 to those of v2, as in runc.
 std::uint64_t cpu_weight(std::uint64_t shares) {
     if (shares <= 2) return 1;
     if (shares >= 262144) return 10000;
-    const double bits = std::log2(static_cast<double>(shares));
-    return static_cast<std::uint64_t>(std::ceil(std::pow(10, (bits - 1) * (bits + 126) / 612)));
+    const double bits = binary_logarithm(shares), weight = power_of_ten((bits - 1) * (bits + 126) / 612);
+    const auto below = static_cast<std::uint64_t>(weight);
+    return static_cast<double>(below) < weight ? below + 1 : below;
 }
 
 // The specification limits memory and swap together; v2 limits swap alone.

@@ -9,7 +9,9 @@
 namespace runcell::net::netlink {
 namespace {
 
-constexpr std::size_t datagram_limit = 32 << 10;  // The kernel makes none longer.
+// The kernel allocates as much for each part of a dump. It makes none longer than this unless it is offered
+// more.
+constexpr std::size_t datagram_limit = 7872;
 
 std::size_t aligned(std::size_t size) {
     return (size + NLMSG_ALIGNTO - 1) / NLMSG_ALIGNTO * NLMSG_ALIGNTO;

@@ -29,15 +29,18 @@ std::vector<unsigned char> candidate_pages(std::span<const std::byte> memory, co
 
 }  // namespace
 
+void add_page(Extents& runs, std::uint64_t offset) {
+    if (runs.empty() || runs.back().end() != offset) runs.push_back({offset, 0});
+    runs.back().size += page_size;
+}
+
 Extents find_data(std::span<const std::byte> memory, const MemoryOrigin& origin) {
     const std::array<std::byte, page_size> zeros{};
     const std::vector<unsigned char> candidates = candidate_pages(memory, origin);
     Extents runs;
     for (std::size_t offset = 0; offset < memory.size(); offset += page_size) {
         if (candidates[offset / page_size] % 2 == 0) continue;
-        if (std::memcmp(&memory[offset], zeros.data(), page_size) == 0) continue;
-        if (runs.empty() || runs.back().end() != offset) runs.push_back({offset, 0});
-        runs.back().size += page_size;
+        if (std::memcmp(&memory[offset], zeros.data(), page_size) != 0) add_page(runs, offset);
     }
     return runs;
 }

@@ -13,6 +13,8 @@ struct MemoryOrigin {
     std::uint64_t unswappable = 0;  // How many bytes at the start.
 };
 
+void add_page(Extents& runs, std::uint64_t offset);  // It must lie after them all.
+
 Extents find_data(std::span<const std::byte> memory,
                   const MemoryOrigin& origin);  // The pages that are not zeros.
 

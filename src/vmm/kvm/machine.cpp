@@ -47,7 +47,8 @@ Machine::Machine(const MachineConfig& config, EventLoop& loop)
               config.grows ? boot_memory(config.cpus) : config.memory_bytes, {}) {
     ram_.prefer_huge_pages(0, vm_.provided_memory());
     bus_.attach_all();
-    std::string arguments = format("{}{}", kernel_arguments, bus_.kernel_arguments());
+    std::string arguments =
+        format("{}{}{}", kernel_arguments, config.more_arguments, bus_.kernel_arguments());
     if (config.grows) arguments += growth_arguments() + doorbell_.kernel_arguments();
     platform_.boot(kvm_, arch::place_memory(ram_.bytes().first(vm_.provided_memory())), config, arguments);
     while (!config.grows && vm_.vcpus().size() < config.cpus) platform_.add_vcpu();
@@ -61,6 +62,7 @@ Machine::Machine(const MachineConfig& config, EventLoop& loop, SavedMachine save
         if (!config.grows && vm_.vcpus().size() != config.cpus)
             fail("it has {} vCPUs, not {}", vm_.vcpus().size(), config.cpus);
     });
+    bring_in(saved.expected);
     kvm_ = Fd();
 }
 
@@ -84,7 +86,11 @@ Machine::Machine(const MachineConfig& config, EventLoop& loop, Mapping memory, s
                     },
                 .on_stop = config.on_stop}),
       bus_(vm_, memory_, offer_devices(config, balloon_),
-           [this](const std::string& reason) { threads_.stop(reason); }) {}
+           [this](const std::string& reason) { threads_.stop(reason); }) {
+    // After the bus has added its memory: from Linux 6.18, a slot that follows a device waits for
+    // milliseconds.
+    arch::create_interrupt_controllers(vm_.fd());
+}
 
 Machine::~Machine() {
     threads_.join();
@@ -94,6 +100,12 @@ void Machine::restore(std::string_view state) {
     Archive archive(state);
     bus_.restore(archive);
     platform_.restore(archive);
+}
+
+// A page that the guest reads and then writes would cost it up to three exits.
+void Machine::bring_in(const TouchedPages& pages) {
+    for (const Extent& run : pages.written) ram_.populate(run.offset, run.size);
+    vm_.pre_fault(pages.all);
 }
 
 void Machine::start() {

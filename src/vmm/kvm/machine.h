@@ -17,6 +17,7 @@
 #include "vmm/kvm/extents.h"
 #include "vmm/kvm/growth_doorbell.h"
 #include "vmm/kvm/mmio_bus.h"
+#include "vmm/kvm/touched_pages.h"
 #include "vmm/kvm/vcpu_threads.h"
 #include "vmm/kvm/vm.h"
 #include "vmm/machine.h"
@@ -29,6 +30,7 @@ struct SavedMachine {
     std::uint64_t memory_size;  // What the guest has taken of it.
     MemoryOrigin origin;
     std::string state;
+    TouchedPages expected;
 };
 
 class Machine final : public vmm::Machine {
@@ -66,6 +68,7 @@ private:
             MemoryOrigin origin);
 
     void restore(std::string_view state);
+    void bring_in(const TouchedPages& pages);
     void save_paused(const Sink& keep);
     void handle_exit(kvm_run& run);
     void grow();

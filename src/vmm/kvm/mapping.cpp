@@ -1,5 +1,6 @@
 #include "vmm/kvm/mapping.h"
 
+#include <linux/mman.h>
 #include <sys/mman.h>
 
 #include <bit>
@@ -39,6 +40,15 @@ Mapping Mapping::for_guest(std::size_t size) {
 // A host that has none refuses, and small pages serve.
 void Mapping::prefer_huge_pages(std::size_t offset, std::size_t size) const {
     ::madvise(bytes_.subspan(offset, size).data(), size, MADV_HUGEPAGE);
+}
+
+bool Mapping::collapse(std::size_t offset, std::size_t size) const {
+    return ::madvise(bytes_.subspan(offset, size).data(), size, MADV_COLLAPSE) == 0;
+}
+
+// If this fails, as before Linux 5.14, the pages come when they are touched.
+void Mapping::populate(std::size_t offset, std::size_t size) const {
+    ::madvise(bytes_.subspan(offset, size).data(), size, MADV_POPULATE_WRITE);
 }
 
 void Mapping::overlay_huge_pages(std::size_t size, std::size_t at_least) {

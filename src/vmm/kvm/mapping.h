@@ -28,6 +28,10 @@ public:
 
     void prefer_huge_pages(std::size_t offset, std::size_t size) const;
 
+    bool collapse(std::size_t offset,
+                  std::size_t size) const;  // Into huge pages now. False if the host will not.
+    void populate(std::size_t offset, std::size_t size) const;  // As a write to each page would.
+
     // Replaces its start with pages from the host's pool, taken as they are touched. The pool must have
     // `at_least` bytes now.
     void overlay_huge_pages(std::size_t size, std::size_t at_least);

@@ -15,7 +15,6 @@ Vm::Vm(const Fd& kvm, const virtio::GuestMemory& memory, std::uint64_t provided,
     arch::check_cpu_count(most_cpus);
     vcpus_.reserve(most_cpus);
     provide_memory(provided);
-    arch::create_interrupt_controllers(fd_);
 }
 
 const Vcpu& Vm::add_vcpu() {
@@ -35,6 +34,19 @@ void Vm::provide_memory(std::uint64_t total) {
             provided_ = end;
         }
         before += bytes.size();
+    }
+}
+
+// KVM_PRE_FAULT_MEMORY came with Linux 6.11, and needs the processor's nested paging.
+void Vm::pre_fault(const Extents& runs) const {
+    struct Range {
+        std::uint64_t address, size, reserved[6];
+    };
+    constexpr unsigned long request = _IOWR(KVMIO, 0xd5, Range);
+    const auto& [address, bytes] = memory_.regions().front();
+    for (const Extent& run : runs) {
+        Range range{address + run.offset, run.size};
+        if (run.end() > bytes.size() || ::ioctl(vcpus_.front().fd.get(), request, &range) < 0) return;
     }
 }
 

@@ -1,10 +1,11 @@
-// KVM's own objects: a VM with its interrupt controllers, and its vCPUs.
+// KVM's own objects: a VM and its vCPUs.
 #pragma once
 
 #include <cstdint>
 #include <span>
 #include <vector>
 
+#include "base/extent.h"
 #include "base/fd.h"
 #include "virtio/guest_memory.h"
 #include "vmm/kvm/mapping.h"
@@ -34,6 +35,10 @@ public:
     // Raises the total. KVM's own tables grow with it, whether the guest touches the memory or not.
     void provide_memory(std::uint64_t total);
     std::uint64_t provided_memory() const { return provided_; }
+
+    // Maps these parts of the memory for the guest now, where KVM can. A vCPU must be in the state that it
+    // will run in.
+    void pre_fault(const Extents& runs) const;
 
     // The guest's writes to it are MMIO.
     void add_read_only_memory(std::uint64_t address, std::span<std::byte> bytes);

@@ -1,4 +1,5 @@
 // What needs no kernel: paths, the translation of limits, and the meaning of device rules.
+#include <cmath>
 #include <cstring>
 #include <random>
 
@@ -160,6 +161,17 @@ TEST(Settings, V2ConvertsEveryLimit) {
     EXPECT_EQ(
         v2(R"({"pids": {"limit": 1}, "unified": {"pids.max": "2", "io.max": "8:0 rbps=1\n8:1 rbps=2\n"}})"),
         (Lines{"pids.max 1", "io.max 8:0 rbps=1", "io.max 8:1 rbps=2", "pids.max 2"}));
+}
+
+TEST(Settings, EveryNumberOfSharesGetsTheWeightThatRuncGivesIt) {
+    const ReadFile no_files = reader_of({});
+    for (std::uint64_t shares = 3; shares < 262144; shares += shares < 20000 ? 1 : 61) {
+        const double bits = std::log2(static_cast<double>(shares));
+        const double weight = std::ceil(std::pow(10, (bits * bits + 125 * bits) / 612 - 7.0 / 34));
+        ASSERT_EQ(v2_settings({.cpu = {.shares = shares}}, no_files).at(0).value,
+                  std::to_string(static_cast<int>(weight)))
+            << shares;
+    }
 }
 
 TEST(Settings, ARefusalNamesItsField) {

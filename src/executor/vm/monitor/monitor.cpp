@@ -117,9 +117,12 @@ private:
     std::unique_ptr<vmm::kvm::Machine> make_kvm_machine(const MonitorPlan& plan,
                                                         const vmm::MachineConfig& config) {
         using vmm::kvm::Machine;
-        if (plan.saved_machine)
-            return std::make_unique<Machine>(
-                config, loop_, snapshot::load_template(plan.saved_machine, config.memory_bytes));
+        if (plan.saved_machine) {
+            vmm::kvm::SavedMachine saved = snapshot::load_template(plan.saved_machine, config.memory_bytes);
+            if (plan.is_rehearsal)
+                touches_.emplace(saved.memory.bytes().first(saved.memory_size), saved.origin.inherited);
+            return std::make_unique<Machine>(config, loop_, std::move(saved));
+        }
         if (!origin_) return std::make_unique<Machine>(config, loop_);
         vmm::kvm::SavedMachine saved = load_machine(*origin_, config.memory_bytes, fault_, pager_);
         // The folder would lead out of the jail. This process never returns to their owner.
@@ -208,6 +211,7 @@ private:
             [&](const protocol::ConnectToHeldGuest&) {
                 devices_.vsock.connect(client.take_fd(), protocol::resume_port);
             },
+            [&](const protocol::ListTouchedPages&) { client.send(touches_.value().so_far()); },
             [&](const protocol::AbortGuest& request) { end_in_fault(request.reason); }};
         try {
             std::visit(handle, client.receive<protocol::MonitorRequest>(1s));
@@ -279,6 +283,7 @@ private:
     TmpfsAccount tmpfs_;
     NetworkChannel network_;
     std::optional<snapshot::Pager> pager_;
+    std::optional<vmm::kvm::TouchRecorder> touches_;
     std::unique_ptr<vmm::Machine> machine_;
     vmm::kvm::Machine* kvm_machine_ = nullptr;
     std::map<int, Client> clients_;

@@ -16,6 +16,7 @@ struct MonitorPlan {
     const oci::Spec& spec;    // For the OOM score and the security labels.
     const std::optional<RestoreSource>& origin;
     std::optional<std::uint64_t> pod_memory_limit;
+    bool is_rehearsal = false;
 };
 
 struct MonitorSockets {  // One end of each of its connections with the supervisor.

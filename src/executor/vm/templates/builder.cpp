@@ -11,6 +11,7 @@
 #include "base/process.h"
 #include "executor/vm/control/guest_link.h"
 #include "executor/vm/monitor/devices.h"
+#include "protocol/templates.h"
 #include "sandbox/confinement.h"
 #include "snapshot/template_image.h"
 
@@ -24,8 +25,10 @@ std::string boot_and_save(const VmSettings& settings, const VmSize& size, const 
     EventLoop loop;
     Devices devices(loop, Fd(), 64);  // It will open nothing.
     std::string fault;
-    vmm::kvm::Machine machine(
-        devices.in_machine(settings, size, [&](const std::string& reason) { fault = reason; }), loop);
+    vmm::MachineConfig config =
+        devices.in_machine(settings, size, [&](const std::string& reason) { fault = reason; });
+    config.more_arguments = format(" {}=1", protocol::template_variable);
+    vmm::kvm::Machine machine(config, loop);
     const Fd root = sandbox::confine_template_builder();
     machine.start();
 

@@ -1,10 +1,12 @@
 #include "executor/vm/templates/cache.h"
 
 #include <sys/file.h>
+#include <sys/statfs.h>
 #include <unistd.h>
 #include <xxhash.h>
 
 #include <algorithm>
+#include <numeric>
 
 #include "base/digest.h"
 #include "base/file.h"
@@ -13,6 +15,7 @@
 #include "base/phases.h"
 #include "executor/vm/control/guest_link.h"
 #include "executor/vm/templates/builder.h"
+#include "executor/vm/templates/rehearsal.h"
 #include "snapshot/template_image.h"
 #include "vmm/kvm/support.h"
 
@@ -31,6 +34,24 @@ std::string name_for(const VmSettings& settings, const VmSize& size) {
     const XXH128_hash_t hash = XXH3_128bits(facts.data(), facts.size());
     const std::uint64_t memory = size.grows ? vmm::boot_memory(size.cpus) : size.ram_bytes();
     return format("{}m-{}c-{:016x}{:016x}", memory / mebibyte, size.cpus, hash.high64, hash.low64);
+}
+
+// Another's firmware may not take part, and its template then starts more slowly.
+void note_touched_pages(const VmSettings& settings, const VmSize& size, const Fd& file) {
+    vmm::kvm::TouchedPages touched;
+    try {
+        touched = rehearse_start(settings, size, open_file(path_through_proc(file), O_RDONLY));
+    } catch (const std::runtime_error& error) {
+        return log::warning(format("rehearse a start from the template: {}", error.what()));
+    }
+    snapshot::tune_template(file, touched);
+    const auto pages = [](const Extents& runs) {
+        return std::transform_reduce(runs.begin(), runs.end(), std::uint64_t{0}, std::plus(),
+                                     std::mem_fn(&Extent::size)) /
+               vmm::kvm::page_size;
+    };
+    log::info(format("a start touches {} pages of the template, and writes {}", pages(touched.all),
+                     pages(touched.written)));
 }
 
 }  // namespace
@@ -74,8 +95,9 @@ Fd TemplateCache::open_if_sound() const try {
 Fd TemplateCache::build() const {
     ::unlinkat(folder_.get(), draft_name, 0);  // A builder that was killed leaves one.
     try {
-        const Fd draft = open_file(draft_name, O_WRONLY | O_CREAT | O_EXCL, 0600, folder_.get());
+        const Fd draft = open_file(draft_name, O_RDWR | O_CREAT | O_EXCL, 0600, folder_.get());
         build_template(settings_, size_, draft);
+        note_touched_pages(settings_, size_, draft);
         const timespec times[] = {{0, UTIME_NOW}, seal};
         check(::fchmod(draft.get(), 0400), "seal the template");
         check(::futimens(draft.get(), times), "seal the template");
@@ -105,10 +127,13 @@ void TemplateCache::evict() const {
     std::ranges::sort(entries, std::greater{}, [&](const Entry& entry) {
         return std::tuple(entry.name == name_, entry.status.st_atim.tv_sec, entry.status.st_atim.tv_nsec);
     });
+    struct statfs file_system {};
+    check(::fstatfs(folder_.get(), &file_system), "examine the cache");
+    const std::uint64_t room = std::min(most_bytes, file_system.f_blocks * file_system.f_bsize / 4);
     std::uint64_t bytes = 0;
     for (std::size_t index = 0; index < entries.size(); ++index) {
         bytes += entries[index].status.st_blocks * 512;
-        if (index >= most_templates || (index > 0 && bytes > most_bytes))
+        if (index >= most_templates || (index > 0 && bytes > room))
             ::unlinkat(folder_.get(), entries[index].name.c_str(), 0);
     }
 }

@@ -12,7 +12,8 @@ namespace runcell::executor::vm {
 class TemplateCache {
 public:
     static constexpr std::size_t most_templates = 8;
-    static constexpr std::uint64_t most_bytes = 1024 * mebibyte;  // Unless the newest alone is larger.
+    // And a quarter of the file system, unless the newest alone is larger.
+    static constexpr std::uint64_t most_bytes = 1024 * mebibyte;
 
     TemplateCache(const VmSettings& settings, const VmSize& size) : settings_(settings), size_(size) {}
 
