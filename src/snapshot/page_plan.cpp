@@ -37,7 +37,7 @@ PagePlan plan_pages(std::uint64_t memory_size, const Extents& data, const vmm::k
         const std::uint64_t used = bytes_within(touched.all, block);
         if (bytes_within(data, block) == 0) {
             if (used == 0) add(plan.huge, block);  // Only a container that does some work gets that far.
-        } else if (used >= block.size / 32 && bytes_within(touched.written, block) == 0 && share(block)) {
+        } else if (used > 0 && bytes_within(touched.written, block) == 0 && share(block)) {
             add(plan.mapped, block);
             add(plan.touched.all, block);
         }

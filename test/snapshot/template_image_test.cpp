@@ -74,10 +74,10 @@ TEST_F(TemplateImage, ARecorderTellsReadPagesFromWrittenOnesAndFromTheirNeighbou
 
 TEST(PagePlan, SharesBlocksThatAreOnlyReadAndGivesHugePagesToUnusedOnes) {
     constexpr std::uint64_t block = vmm::kvm::huge_page_size, many = 64 * page_size;
-    // Read much; read much and written; read little; zeros that are written; zeros that are not.
+    // Read; read and written; untouched; zeros that are written; zeros that are not.
     const Extents data{{page_size, 3 * block - page_size}};
     const vmm::kvm::TouchedPages touched{
-        {{page_size, many}, {block + page_size, many}, {2 * block, page_size}, {3 * block, page_size}},
+        {{page_size, many}, {block + page_size, many}, {3 * block, page_size}},
         {{block + page_size, page_size}, {3 * block, page_size}}};
     const PagePlan plan = plan_pages(5 * block, data, touched, [](const Extent&) { return true; });
     EXPECT_EQ(encode(plan.mapped), encode(Extents{{0, 3 * block}}));

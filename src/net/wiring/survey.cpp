@@ -216,7 +216,11 @@ bool QuickSurvey::sees_anything() const {
     return std::ranges::any_of(dump_links(routes_), matters) ||
            !std::ranges::all_of(routes_.dump(RTM_GETADDR, bytes_of(ifaddrmsg{})), comes_with_loopback) ||
            !std::ranges::all_of(routes_.dump(RTM_GETROUTE, bytes_of(rtmsg{})), comes_with_address) ||
-           read_again(socket_counts_).find("UDP: inuse 0 ") == std::string::npos;
+           sees_udp_sockets();
+}
+
+bool QuickSurvey::sees_udp_sockets() const {
+    return read_again(socket_counts_).find("UDP: inuse 0 ") == std::string::npos;
 }
 
 Survey survey(const Socket& routes, const std::set<int>& ignored_links) {

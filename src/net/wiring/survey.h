@@ -18,6 +18,7 @@ public:
     // Whether there is more than a new namespace has: an interface, an address, a route, or a UDP socket,
     // which may be a resolver's.
     bool sees_anything() const;
+    bool sees_udp_sockets() const;
 
 private:
     netlink::Socket routes_{NETLINK_ROUTE};

@@ -19,7 +19,7 @@ bool same_open_file(int first, int second) {
 }
 
 void copy(int from, int to) {
-    constexpr std::size_t size = 128 << 10;
+    constexpr std::size_t size = 64 << 10;  // What a pipe holds.
     const auto buffer = std::make_unique_for_overwrite<char[]>(size);
     try {
         while (const std::size_t count = read_some(from, {buffer.get(), size}))

@@ -107,9 +107,14 @@ void NetworkWatch::hear_waiter() {
     }
     // `create` and `start` ask once each. A stand-in that has been taken over gets no more work out of us.
     if (++syncs_ == 2) waiter_watch_ = {};
-    if (wiring_ && !context_.policy && !quick_survey_->sees_anything()) return tell_waiter({});
+    if (wiring_ && !context_.policy && is_bare()) return tell_waiter({});
     awaited_ = true;
     refresh();
+}
+
+bool NetworkWatch::is_bare() const {
+    const bool has_changed = has_refreshed_ || wait_readable({wiring_->changes().get()}, 0ms);
+    return !(has_changed ? quick_survey_->sees_anything() : quick_survey_->sees_udp_sockets());
 }
 
 void NetworkWatch::tell_waiter(const std::string& failure) const {
@@ -119,6 +124,7 @@ void NetworkWatch::tell_waiter(const std::string& failure) const {
 
 // One Configure at a time: changes that come meanwhile are taken together afterwards.
 void NetworkWatch::refresh() {
+    has_refreshed_ = true;
     stale_ = configuring_;
     if (wiring_) changes_watch_.set_events(configuring_ ? 0 : std::uint32_t{EPOLLIN});
     if (configuring_) return;

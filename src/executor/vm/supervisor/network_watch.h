@@ -27,6 +27,7 @@ private:
     void start_relay_on_demand();
     void hear_waiter();
     void tell_waiter(const std::string& failure) const;
+    bool is_bare() const;
     void refresh();
     void settle();
     void watch_firewall(bool has_interfaces);
@@ -51,7 +52,8 @@ private:
     std::optional<EventLoop::Watch> nftables_watch_;
 
     protocol::NetworkState sent_;
-    bool configuring_ = false, stale_ = false, awaited_ = false, polls_firewall_ = false;
+    bool configuring_ = false, stale_ = false, awaited_ = false, polls_firewall_ = false,
+         has_refreshed_ = false;
     int syncs_ = 0;
     std::string host_failure_, guest_failure_;
     NetworkWarnings warnings_;
