@@ -72,8 +72,8 @@ launch_with_input() {
         rm -f log
         run -0 runcell --log log --records records run "$ID"
         same "$output" 20
-        # Uncached, each kind would take over a hundred. In the lab, a few may outlast their lifetime.
-        (($(requests lookup) < 60 && $(requests open) < 100 && $(requests read) < 60))
+        # Uncached, each kind would take a hundred more. In the lab, a few may outlast their lifetime. Most reads are of busybox.
+        (($(requests lookup) < 60 && $(requests open) < 100 && $(requests read) < 120))
         edit_config '.mounts[-1].options += ["staged"]'
     done
 }
