@@ -92,3 +92,12 @@ load cgroups
     [[ $WAY != software ]] || overhead=$((overhead + 224))
     same "$(host_limit_mib)" $((64 + overhead))
 }
+
+@test "a process that allocates while a victim's memory is being freed is not killed too" {
+    only_in_vm
+    workload 'for round in $(seq 6); do dd if=/dev/zero of=/dev/null bs=200M count=1 &
+            while kill -0 $! 2>/dev/null; do usleep 1000 || echo innocent; done
+        done 2>/dev/null; echo survived' '.linux.resources.memory = {limit: 33554432, swap: 33554432}'
+    run -0 runcell run "$ID"
+    same "$output" survived
+}
