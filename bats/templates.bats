@@ -30,10 +30,10 @@ runs() {
 
 # bats test_tags=hosts
 @test "a template is rehearsed once, with no trace of that in a container" {
-    workload 'hostname; ls /rehearsal 2>&1; ls /proc | grep -c "^[0-9]"' '.hostname = "own"'
+    workload 'hostname; ls /rehearsal 2>&1; echo $$ /proc/[0-9]*' '.hostname = "own"'
     for _ in 1 2; do
         run -0 runcell run "$ID"
-        same "$output" own "ls: /rehearsal: No such file or directory" 3
+        same "$output" own "ls: /rehearsal: No such file or directory" "1 /proc/1"
     done
     same "$(grep -cE 'a start touches [0-9]{3,4} pages of the template, and writes [0-9]{3}\b' log)" 1
     run ! grep level=warning log
