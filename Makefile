@@ -22,7 +22,7 @@ MAKEFLAGS += --no-print-directory --no-builtin-rules $(if $(filter 0,$(MAKELEVEL
 UNCONFIGURED := packages demo deb check check-kubernetes check-hosts check-debian-13 soak fuzz bench bench-report lint format clean
 .PHONY: all install uninstall dist test-programs sanitized fuzzers generic-firmware $(UNCONFIGURED)
 
-all: build/runcell build/runcell-host build/firmware/vmlinux build/firmware/initrd
+all: build/runcell build/runcell-host build/runcell-proxy build/firmware/vmlinux build/firmware/initrd
 
 ifneq ($(filter-out $(UNCONFIGURED),$(or $(MAKECMDGOALS),all)),)
 include build/config.mk
@@ -39,15 +39,16 @@ build/config.mk: configure contrib/config.mk.in
 sources = $(sort $(shell find $(1) -name '*.cpp' 2>/dev/null))
 objects = $(patsubst %.cpp,build/$(or $(2),obj)/%.o,$(1))
 
-LIBRARY := $(filter-out src/cli/main.cpp,$(call sources,src oci))
+PROXY := $(call sources,src/proxy)
+LIBRARY := $(filter-out src/cli/main.cpp $(PROXY),$(call sources,src oci))
 # What the sanitizers need. No unit test or fuzzer runs a command.
-SANITIZED := $(filter-out $(foreach folder,cli doctor records runtime stage try,src/$(folder)/%),$(LIBRARY))
+SANITIZED := $(filter-out $(foreach folder,cli doctor git image records runtime stage try,src/$(folder)/%),$(LIBRARY))
 GUEST := $(call sources,guest)
 PROGRAMS := $(call sources,test/programs)
 BENCH := $(filter-out %_test.cpp,$(call sources,test/bench))
 FUZZERS := $(call sources,test/fuzz)
 TESTS := $(filter-out $(PROGRAMS) $(BENCH) $(FUZZERS),$(call sources,test))
-UNIT := $(TESTS) test/bench/statistics.cpp guest/system.cpp
+UNIT := $(TESTS) test/bench/statistics.cpp guest/system.cpp src/proxy/masker.cpp
 EVERYTHING := $(call sources,src oci guest test)
 
 LANGUAGE := -std=c++20 -Isrc -I. -DRUNCELL_VERSION='"$(VERSION)"'
@@ -96,6 +97,10 @@ $(patsubst %,build/%/libruncell.a,obj asan tsan): build/%/libruncell.a: \
 build/runcell: build/obj/src/cli/main.o build/obj/libruncell.a
 	@echo "  LINK  $@"
 	@$(LINK) -pie -o $@ $^ $(STATIC_LIBRARIES)
+
+build/runcell-proxy: $(call objects,$(PROXY)) build/obj/libruncell.a
+	@echo "  LINK  $@"
+	@$(LINK) -pie -o $@ $^ $(STATIC_LIBRARIES) -lssl -lcrypto -lnghttp2
 
 build/runcell-host:
 	@mkdir -p $(@D)
@@ -228,6 +233,7 @@ lint:
 	@contrib/install-packages build lint
 	@clang-format --dry-run --Werror $(STYLED)
 	@shellcheck --external-sources --source-path=SCRIPTDIR $(SCRIPTS)
+	@flake8 --max-line-length=120 bats
 	@test/layers
 	@$(MAKE) --keep-going $(patsubst %.cpp,build/tidy/%.ok,$(EVERYTHING))
 

@@ -26,6 +26,10 @@ RUNCELL_HEADER([xxhash.h], [libxxhash-dev])
 RUNCELL_HEADER([systemd/sd-bus.h], [libsystemd-dev])
 RUNCELL_HEADER([sha2.h], [libmd-dev])
 RUNCELL_HEADER([fuse3/fuse_opt.h], [libfuse3-dev])
+RUNCELL_HEADER([boost/version.hpp], [libboost-dev])
+RUNCELL_HEADER([openssl/ssl.h], [libssl-dev])
+RUNCELL_HEADER([nghttp2/nghttp2.h], [libnghttp2-dev])
+RUNCELL_HEADER([git2.h], [libgit2-dev])
 RUNCELL_PROGRAM([CPIO], [cpio], [cpio])
 
 # The guest's init is static, and the program links these in too.

@@ -27,6 +27,7 @@ same() {
 contains() { [[ $1 == *"$2"* ]] || { printf 'expected to find:\n%s\nin:\n%s\n' "$2" "$1" && false; }; }
 
 only_in_vm() { [[ $WAY != host ]] || skip "it is about VMs"; }
+not_in_lab() { [[ -z ${RUNCELL_IN_LAB:-} ]] || skip "it takes minutes in the lab, and no accelerator has a part in it"; }
 only_on() { [[ $WAY == "$1" ]] || skip "it is about the way called $1"; }
 
 MANUAL=$(realpath "${BASH_SOURCE[0]%/*}/..")

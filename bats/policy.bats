@@ -39,7 +39,10 @@ attempt_with_busybox() { attempt --rootfs ../rootfs "$@"; }
 
 @test "try has no network until it is allowed one" {
     run -0 attempt_with_busybox "$(probe 192.0.2.10:8080 127.0.0.1:8080)"
-    same "$output" "192.0.2.10:8080 unreachable" "127.0.0.1:8080 refused"
+    same "$output" "192.0.2.10:8080 unreachable" "127.0.0.1:8080 refused" \
+        "runcell: the command tried to connect, and has no network: give it one with --allow HOST, or --allow all"
+    run -1 attempt_with_busybox 'wget -q -O- http://127.0.0.1:8080'
+    contains "$output" "give --allow localhost:PORT"
 }
 
 @test "allowed names are reached, on their ports, and nothing else by name or by address" {

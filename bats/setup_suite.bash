@@ -29,7 +29,7 @@ setup_suite() {
     export FIXTURES
     chmod 755 "$FIXTURES"
     mkdir -p "$FIXTURES"/{bundles,bin/firmware}
-    cp -d "$build"/runcell{,-host} "$FIXTURES/bin/"
+    cp -d "$build"/runcell{,-host,-proxy} "$FIXTURES/bin/"
     cp "$build"/firmware/{vmlinux,initrd} "$FIXTURES/bin/firmware/"
     find "$build/test" -maxdepth 1 -type f ! -name 'unit*' -exec cp -t "$FIXTURES/bin" {} +
     # An emulated guest on a busy machine can take far longer to boot than the default allows.

@@ -5,9 +5,6 @@ load try
 
 setup() { enter_project; }
 
-# Reviewing is the same whichever executor made the stage.
-about_reviewing() { [[ $WAY == host ]] || skip "it is about what comes after the run, and the host executor is quickest"; }
-
 EVERY_KIND='echo three >>src/edited; rm src/deleted; chmod 755 kept; ln -s kept link; mkdir empty; echo new >"a b"; ln "a b" twin
     mv tree moved; echo more >>moved/inner/file; rm file-to-folder; mkdir file-to-folder; echo in >file-to-folder/file
     rm -r folder-to-link; ln -s /etc folder-to-link; cp same copy; mv copy same; touch touched'
@@ -41,22 +38,6 @@ make_every_kind() {
     same "$(contents_of .)" "$(contents_of ../expected)"
     echo later >>src/edited
     same "$(stage list)" ""
-}
-
-# random_script SEED COUNT [|COMMAND...]: over few names, so that they often meet.
-random_script() {
-    awk -v seed="$1" -v count="$2" -v more="${3:-}" '
-        function path(text) { do text = text "/" substr("abc", 1 + int(rand() * 3), 1); while (rand() < 0.5); return "." text }
-        BEGIN {
-            srand(seed)
-            kinds = split("mkdir -p P|mkdir -p P|echo N >P|echo N >P|echo N >>P|rm P|rm -r P|rmdir P|mv -T P P|mv -T P P|ln -s /none/N P|chmod 7N P|truncate -s 1 P" more, kind, "|")
-            while (count--) {
-                line = kind[1 + int(rand() * kinds)]
-                while (sub(/P/, path(""), line)) continue
-                sub(/N/, 10 + int(rand() * 8), line)
-                print "(" line ") 2>&- || echo " count
-            }
-        }'
 }
 
 @test "random changes look the same as on a plain folder, and apply to the same" {

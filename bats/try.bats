@@ -32,7 +32,7 @@ esac
     hand_over
     ln -s project/records "$RECORDS"
     export SECRET=hidden PASSED=shown
-    run -0 attempt --env PASSED --env GIVEN=too 'ls -A /run /root /home | grep -v ":\|^$"; ls /etc/passwd /etc/shadow '"$BUNDLE/home $STATE"' records 2>&-
+    run -0 attempt --env PASSED --env GIVEN=too 'ls -A /run /root /home | grep -v ":\|^$"; ls -A ~; ls /etc/passwd /etc/shadow '"$STATE"' records 2>&-
         ls /etc | grep -x shadow; mkdir records 2>&- || echo refused; ls -A; echo $SECRET $PASSED $GIVEN; grep -l hidden /proc/*/environ 2>&-; :'
     same "$output" /etc/passwd refused kept src "shown too"
 
@@ -209,7 +209,7 @@ END
         "[1,\"$ID\",\"completed\",\"sh\",5,1,true]"
     same "$(recorded '[.phases[].name] | index("runtime.commit") != null')" true
     run ! grep -r hunter2 "$RECORDS"
-    same "$(stat --format %a "$RECORDS" "$RECORDS"/*)" 700 600 600 700
+    same "$(stat --format %a "$RECORDS" "$RECORDS"/*)" 700 600 600 700 700
     [[ -n $USER_ID ]] || (($(recorded .resources.cpuNs) > 0))
     if [[ $WAY == host ]]; then
         same "$(recorded '.isolation | [.observed.executor, .observed.seccomp, .observed.capabilities == .asked.capabilities]')" '["host","unknown",true]'

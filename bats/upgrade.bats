@@ -120,6 +120,16 @@ expect_changes() {
     same "$(find "$RECORDS" -name '*.begun' -o -name '*.json' -o -name '*.stage')" ""
 }
 
+@test "a run goes on from an earlier release's stage" {
+    enter_project
+    expect_changes
+    released attempt "$CHANGES"
+    attempt --continue 'echo four >>src/edited'
+    echo four >>../expected/src/edited
+    stage apply
+    same "$(contents_of .)" "$(contents_of ../expected)"
+}
+
 @test "a stage still refuses to overwrite a later edit, and can be dropped" {
     only_on host
     enter_project

@@ -164,3 +164,16 @@ has_noted_oom() { [[ -e oom ]] || prints true inspect .State.OOMKilled; }
     DOCKER_BUILDKIT=0 engine build --tag "localhost/$NAME" .
     is_expected_kernel "$(engine_run --rm "localhost/$NAME" cat /built)"
 }
+
+@test "try takes an image from the engine, and sees when its name comes to mean another" {
+    command -v umoci || skip "this system has no umoci"
+    mkdir project
+    cd project
+    try_in() { runcell --records ../records try --image "$@"; }
+    engine tag "$IMAGE" moving
+    run -0 try_in moving sh -c 'echo "$PATH"'
+    contains "$output" $'\n/bin\n'
+    engine import --change 'ENV PATH=/other:/bin' "$FIXTURES/layer.tar" moving
+    run -0 try_in moving sh -c 'echo "$PATH"'
+    contains "$output" $'\n/other:/bin\n'
+}

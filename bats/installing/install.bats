@@ -27,13 +27,14 @@ alone() {
     cp "$TOP"/build/runcell_*.deb .
     same "$(dpkg-deb --field runcell_*.deb Depends | grep -oE 'libc6|qemu-system-x86' | xargs)" "libc6 qemu-system-x86"
     example README.md "runcell spec" | sed 's|\.\./build/||' >first.sh
-    example docs/staging.md "runcell try" >staging.sh
+    example README.md "runcell try" >staging.sh
     mkdir -p project/src
     printf 'test:\n\tuname -r >src/kept; echo >dropped\n' >project/Makefile
 
     run -0 alone 'dpkg --install runcell_*.deb
         echo "exit 0" | bash -e first.sh
         (cd project && bash -e ../staging.sh)
+        (cd project && KEY=hunter2 runcell try --secret KEY@api.test -- test -s /.runcell/ca-certificates.crt)
         test -s /usr/share/man/man8/runcell-try.8.gz -a -s /usr/lib/runcell/vmlinux.config
         grep -q "\"/usr/bin/runcell\"" /usr/share/doc/runcell/contrib/engines/docker.json
         dpkg --purge runcell

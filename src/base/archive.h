@@ -23,7 +23,7 @@ namespace runcell {
 // Of the set of messages. Raise it in a release that adds a kind or a field. Revision 0 does not announce
 // itself.
 using Revision = std::uint16_t;
-inline constexpr Revision own_revision = 2;
+inline constexpr Revision own_revision = 3;
 
 // A kind or a field that this program does not have. A later revision may.
 class UnknownData : public std::runtime_error {

@@ -1,6 +1,7 @@
 #include "base/file.h"
 
 #include <dirent.h>
+#include <sys/mman.h>
 #include <sys/uio.h>
 #include <unistd.h>
 
@@ -94,6 +95,13 @@ void replace_file(const std::string& name, std::string_view contents, const Fd& 
         ::unlinkat(folder.get(), draft.c_str(), 0);
         throw;
     }
+}
+
+Fd make_memory_file(std::string_view contents) {
+    Fd file(check(::memfd_create("runcell", MFD_CLOEXEC), "make a memory file"));
+    write_all(file.get(), contents);
+    check(::lseek(file.get(), 0, SEEK_SET), "rewind a file");
+    return file;
 }
 
 std::string new_draft_name() {

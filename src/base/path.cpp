@@ -1,6 +1,6 @@
 #include "base/path.h"
 
-#include <vector>
+#include <algorithm>
 
 #include "base/text.h"
 
@@ -44,6 +44,16 @@ std::string file_name(std::string_view path) {
 bool is_within(std::string_view path, std::string_view folder) {
     if (!path.starts_with(folder)) return false;
     return path.size() == folder.size() || folder == "/" || path[folder.size()] == '/';
+}
+
+bool is_within_any(std::string_view path, const std::vector<std::string>& folders) {
+    return std::ranges::any_of(folders, [&](const std::string& folder) { return is_within(path, folder); });
+}
+
+std::string relative_path(std::string_view path, std::string folder) {
+    std::string way = "./";
+    for (; !is_within(path, folder); folder = parent_path(folder)) way += "../";
+    return clean_path(way.append(path.substr(folder.size())));
 }
 
 }  // namespace runcell

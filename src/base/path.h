@@ -3,6 +3,7 @@
 
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace runcell {
 
@@ -11,7 +12,10 @@ std::string join_path(std::string_view folder, std::string_view rest);  // Clean
 std::string parent_path(std::string_view path);
 std::string file_name(std::string_view path);
 
+std::string relative_path(std::string_view path, std::string folder);  // Both are clean and absolute.
+
 // Whether one clean path is `folder` or lies below it.
 bool is_within(std::string_view path, std::string_view folder);
+bool is_within_any(std::string_view path, const std::vector<std::string>& folders);
 
 }  // namespace runcell

@@ -166,6 +166,11 @@ std::vector<std::string> current_environment() {
     return variables;
 }
 
+std::string environment_variable(const std::string& name) {
+    const char* value = std::getenv(name.c_str());
+    return value != nullptr ? value : "";
+}
+
 std::optional<std::string> find_program(const std::string& name) {
     const char* path = std::getenv("PATH");
     for (const std::string& folder : split(path != nullptr ? path : "/usr/local/bin:/usr/bin:/bin", ':')) {

@@ -74,6 +74,7 @@ std::string output_of(const std::string& path, const std::vector<std::string>& a
                       const std::vector<std::string>& environment);
 
 std::vector<std::string> current_environment();
+std::string environment_variable(const std::string& name);  // Empty if it is not set.
 
 // Where PATH, or the usual system folders if it is not set, has an executable of this name.
 std::optional<std::string> find_program(const std::string& name);

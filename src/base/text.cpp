@@ -54,6 +54,12 @@ std::string_view trim(std::string_view text) {
     return text.substr(first, text.find_last_not_of(blanks) - first + 1);
 }
 
+std::string lower_case(std::string_view text) {
+    std::string lowered(text);
+    std::ranges::transform(text, lowered.begin(), [](unsigned char letter) { return std::tolower(letter); });
+    return lowered;
+}
+
 bool equal_ignoring_case(std::string_view left, std::string_view right) {
     const auto lower = [](unsigned char letter) { return std::tolower(letter); };
     return std::ranges::equal(left, right, {}, lower, lower);

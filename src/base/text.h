@@ -12,6 +12,7 @@ namespace runcell {
 std::vector<std::string> split(std::string_view text, char separator);  // Drops empty pieces.
 std::string join(const std::vector<std::string>& pieces, std::string_view separator);
 std::string_view trim(std::string_view text);
+std::string lower_case(std::string_view text);
 bool equal_ignoring_case(std::string_view left, std::string_view right);
 
 // One line that a terminal or a log shows as it is: controls and invalid UTF-8 become escapes.

@@ -1,5 +1,8 @@
 #include "cli/command.h"
+#include "cli/size.h"
+#include "container/user_namespace.h"
 #include "records/store.h"
+#include "stage/finding.h"
 #include "stage/listing.h"
 
 namespace runcell::cli {
@@ -41,6 +44,9 @@ void show(const Field& record) {
         for (const Field& item : value.items()) row(std::exchange(label, ""), describe(item));
     };
     for (const char* key : {"id", "command", "folder", "variables"}) row(key, words_of(record[key]));
+    for (const char* key : {"from", "root", "secrets", "hidden"}) {
+        if (record[key]) row(key, words_of(record[key]));
+    }
     row("outcome", outcome_of(record));
     for (const char* key : {"times", "hashes", "resources"}) {
         for (const auto& [name, value] : record[key].members()) row(name, words_of(value));
@@ -55,9 +61,11 @@ void show(const Field& record) {
         for (const Field& file : Field(changes)["files"].items())
             row("", format("{:<9} {}", words_of(file["change"]), words_of(file["path"])));
     }
-    rows("refused", record["refused"], [](const Field& refusal) {
-        return format("{} {}", words_of(refusal["kind"]), words_of(refusal["destination"]));
-    });
+    for (const char* key : {"reached", "refused"}) {
+        rows(key, record[key], [](const Field& place) {
+            return format("{} {}", words_of(place["kind"]), words_of(place["destination"]));
+        });
+    }
     for (const auto& [key, observed] : record["isolation"]["observed"].members()) {
         const Field asked = record["isolation"]["asked"][key];
         if (asked) row(key, "asked:    " + words_of(asked));
@@ -65,14 +73,32 @@ void show(const Field& record) {
     }
 }
 
+// The changes that are neither applied nor dropped. Null if the stage cannot be read.
+Json count_pending(const Run& run) try {
+    const std::vector<stage::Stage> stages = stage::open_stages(run);
+    return stage::changes_in(stages).size();
+} catch (const std::runtime_error&) {
+    return {};
+}
+
 void list(const std::vector<Run>& runs, bool json) {
+    container::become_own_root();  // A workload can leave files that their owner may not read.
+    const std::set<std::string> continued = stage::continued_among(runs);
     Json all = Json::array();
     for (const Run& run : runs) {
         Json document = run.record();
+        const bool is_continued = continued.contains(run.name());
+        const std::uint64_t size = run.bytes_on_disk();
+        document["name"] = run.name();
+        document["continued"] = is_continued;
+        document["pending"] = is_continued ? 0 : count_pending(run);
+        document["sizeBytes"] = size;
         const Field record(document);
         if (!json)
-            print(format("{:<30} {:<20} {:<22} {}\n", words_of(record["times"]["began"]),
-                         words_of(record["id"]), outcome_of(record), words_of(record["command"])));
+            print(format("{:<30} {:<33} {:<20} {:>13} {:>9}  {}  {}\n", words_of(record["times"]["began"]),
+                         printable(run.name()), outcome_of(record),
+                         is_continued ? "continued" : words_of(record["pending"]) + " pending",
+                         format_size(size), words_of(record["folder"]), words_of(record["command"])));
         if (json) all.push_back(std::move(document));
     }
     if (json) print(all.pretty());

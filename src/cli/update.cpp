@@ -2,6 +2,7 @@
 
 #include "base/file.h"
 #include "cli/command.h"
+#include "cli/size.h"
 #include "runtime/container.h"
 
 namespace runcell::cli {
@@ -44,21 +45,6 @@ constexpr struct {
               {"memory-reservation", "memory", "reservation", Form::size},
               {"memory-swap", "memory", "swap", Form::size},
               {"pids-limit", "pids", "limit"}};
-
-// "512", "1.5g" or "64 MiB". Every unit is a power of 1024, as in runc.
-std::int64_t parse_size(std::string_view flag, std::string_view text) {
-    if (text == "-1") return -1;
-    double bytes = take_decimal(text).value_or(-1);
-    const std::string_view unit = trim(text);
-    for (const std::string prefix : {"", "k", "m", "g", "t", "p"}) {
-        const auto spelled = [&](const char* suffix) { return equal_ignoring_case(unit, prefix + suffix); };
-        const bool in_range = bytes >= 0 && bytes < 9e18;
-        if (in_range && (spelled("") || spelled("b") || spelled("ib")))
-            return static_cast<std::int64_t>(bytes);
-        bytes *= 1024;
-    }
-    fail("invalid value for --{}: expected a size such as 512m", flag);
-}
 
 Json read_resources(const std::string& file) {
     if (file.empty()) return Json::object();

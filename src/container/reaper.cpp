@@ -8,6 +8,7 @@
 
 #include "base/process.h"
 #include "base/signals.h"
+#include "container/offline_hint.h"
 
 namespace runcell::container {
 namespace {
@@ -60,7 +61,7 @@ void run_below_reaper(Channel& starter, const std::function<int()>& run_command)
 
     starter = Channel();
     ::prctl(PR_SET_NAME, "runcell-init");
-    for (const int stream : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) ::close(stream);
+    for (const int stream : {STDIN_FILENO, STDOUT_FILENO}) ::close(stream);
     sigset_t all;
     sigfillset(&all);
     for (siginfo_t caught{};;) {
@@ -69,6 +70,8 @@ void run_below_reaper(Channel& starter, const std::function<int()>& run_command)
         for (pid_t ended = 0; (ended = ::waitpid(-1, &status, WNOHANG)) > 0;) {
             if (ended != command) continue;
             if (WIFSIGNALED(status) && interrupts_job(WTERMSIG(status))) let_job_clean_up(all);
+            const std::string hint = offline_hint(status != 0);
+            [[maybe_unused]] const ssize_t written = ::write(STDERR_FILENO, hint.data(), hint.size());
             ::_exit(shell_status(status));
         }
     }

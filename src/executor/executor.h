@@ -38,6 +38,9 @@ struct Stage {
     std::string destination;
     fs::StageFolders folders;
     bool is_mount = true;  // One of the spec's.
+
+    // For the host executor: mounts that the kernel serves, each to cover a folder of this one.
+    std::vector<std::pair<std::string, Fd>> covers;
 };
 
 struct Creation {
@@ -48,6 +51,7 @@ struct Creation {
     const Fd& exit_file;
     std::vector<Stage>& stages;
     const std::optional<net::Policy>& policy;
+    const Fd& secret_proxy;  // For the policy's proxied hosts.
 
     // Told of the container's process, and of each other that lasts as long, as soon as it exists.
     std::function<void(const Process&)> on_first_process, on_helper;

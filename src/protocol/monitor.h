@@ -97,8 +97,13 @@ struct AddStage {
     std::string container;
     fs::Screen screen;
     bool one_owner = false;
+    fs::Concealment concealment;
+    bool has_git_index = false;
 
-    void persist(Archive& archive) { archive(container, screen, one_owner); }
+    void persist(Archive& archive) {
+        archive(container, screen, one_owner);
+        archive.since(3, concealment, has_git_index);
+    }
 };
 
 // Answered with an empty optional and a descriptor for each open file that has no name, then with the state,

@@ -60,6 +60,7 @@ Json opening_record(const Settings& settings, const RunFacts& facts, std::chrono
         {"stages", stages},
         {"stagesSynced", stages.items().empty()},
         {"changes", unknown},
+        {"reached", unknown},
         {"refused", unknown},
         {"isolation",
          Json::object({{"asked", isolation_asked(settings, facts.spec)}, {"observed", nothing_observed()}})},
@@ -89,8 +90,10 @@ void add_ending(Json& record, const Ending& ending) {
     }
     record["times"]["ended"] = format_time(wall_time());
     // Only a policy sees what is refused: with no network at all, nothing gets far enough.
-    if (executor::policy_in_force(subject.folder).type() != Json::Type::null)
+    if (executor::policy_in_force(subject.folder).type() != Json::Type::null) {
+        record["reached"] = executor::read_reached(subject.folder);
         record["refused"] = executor::read_refusals(subject.folder);
+    }
     record["resources"] = resources_used({subject.cgroup.hierarchies()});
     // On the host's kernel only a memory cgroup counts them.
     const bool counted =

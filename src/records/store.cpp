@@ -13,7 +13,8 @@ namespace runcell::records {
 namespace {
 
 constexpr std::size_t time_digits = 19, id_limit = 200;
-constexpr const char *begun = ".begun", *completed = ".json", *staged = ".stage", *dropped = ".dropped";
+constexpr const char *begun = ".begun", *completed = ".json", *staged = ".stage", *dropped = ".dropped",
+                     *root = ".root", *resumed = ".resumed";
 
 bool is_name_of_run(std::string_view file) {
     return file.ends_with(begun) && file.find_first_not_of("0123456789") == time_digits &&
@@ -133,18 +134,54 @@ Fd Run::lock_stages(int operation) const {
 }
 
 // Renamed first, so that what a crash leaves of it is not taken for a stage with other changes.
-void Run::remove_stages() const {
+void Run::discard(const std::string& part) const {
     const int folder = folder_->get();
-    if (exists(name_ + staged, folder))
-        check(::renameat(folder, (name_ + staged).c_str(), folder, (name_ + dropped).c_str()),
-              "drop the stage");
-    if (!exists(name_ + dropped, folder)) return;
+    if (exists(name_ + dropped, folder)) fs::remove_tree(*folder_, name_ + dropped);
+    if (!exists(part, folder)) return;
+    check(::renameat(folder, part.c_str(), folder, (name_ + dropped).c_str()), "drop the stage");
     check(::fsync(folder), "sync the folder of records");
     fs::remove_tree(*folder_, name_ + dropped);
 }
 
+void Run::remove_stages() const {
+    discard(name_ + staged);
+}
+
+std::string Run::root_folder_name() const {
+    return name_ + root;
+}
+
+Fd Run::root_folder() const {
+    return open_if_exists(name_ + root, O_RDONLY | O_DIRECTORY, folder_->get());
+}
+
+void Run::note_resumed() const {
+    open_file(name_ + resumed, O_WRONLY | O_CREAT, 0600, folder_->get());
+    check(::fsync(folder_->get()), "sync the folder of records");
+}
+
+bool Run::has_resumed() const {
+    return exists(name_ + resumed, folder_->get());
+}
+
+std::uint64_t Run::bytes_on_disk() const {
+    constexpr std::uint64_t block_size = 512;
+    std::uint64_t blocks = 0;
+    for (const char* part : {staged, root}) {
+        Fd folder = open_if_exists(name_ + part, O_PATH | O_DIRECTORY, folder_->get());
+        if (!folder) continue;
+        const fs::Tree tree(std::move(folder));
+        for (const std::string& path : tree.all_paths()) {
+            if (const auto found = tree.find(path)) blocks += found->status.stx_blocks;
+        }
+    }
+    return blocks * block_size;
+}
+
 void Run::remove() const {
     remove_stages();
+    ::unlinkat(folder_->get(), (name_ + resumed).c_str(), 0);
+    discard(name_ + root);
     ::unlinkat(folder_->get(), (name_ + completed).c_str(), 0);
     check(::unlinkat(folder_->get(), (name_ + begun).c_str(), 0), "remove the record", name_);
 }

@@ -38,10 +38,22 @@ public:
     Fd stage_folder() const;              // Empty if the run has none, or no longer.
     Fd lock_stages(int operation) const;  // The same, under flock.
     void remove_stages() const;
+
+    // A `try` also keeps what it wrote to its root, as one more stage that is never applied.
+    std::string root_folder_name() const;
+    Fd root_folder() const;  // Empty if it has none.
+
+    // A run that goes on from another has its stages only once they have been taken over whole.
+    void note_resumed() const;
+    bool has_resumed() const;
+
+    std::uint64_t bytes_on_disk() const;  // A file that runs share counts for each.
     void remove() const;
 
 private:
     Run(std::shared_ptr<Fd> folder, std::string name) : folder_(std::move(folder)), name_(std::move(name)) {}
+
+    void discard(const std::string& part) const;
 
     std::shared_ptr<Fd> folder_;
     std::string name_;

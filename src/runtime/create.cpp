@@ -116,9 +116,9 @@ private:
         Json record =
             records::opening_record(settings_, {options_.id, spec_, bundle_, options_.timeout}, now);
         if (staged && options_.restoration) record["stagedSinceNs"] = stages_.since_ns;
+        options_.add_to_record(record);
         run_ = within("record the run",
                       [&] { return records::Run::begin(settings_.records, options_.id, now, record); });
-        options_.on_record(run_->name());
         if (staged)
             stages_ = {join_path(settings_.records, run_->stage_folder_name()),
                        options_.restoration ? stages_.since_ns : now.count()};
@@ -176,7 +176,7 @@ private:
         phases::end("cgroup");
         std::vector<executor::Stage> stages =
             run_ ? stage::make_stages(settings_, *run_, spec_) : std::vector<executor::Stage>();
-        if (options_.root_stages) std::ranges::move(options_.root_stages(), std::back_inserter(stages));
+        if (run_) options_.complete_stages(*run_, stages);
         if (!stages.empty()) phases::end("stages");
 
         exit_file_ = executor::create_exit_file(subject.folder);
@@ -192,6 +192,7 @@ private:
             .exit_file = exit_file_,
             .stages = stages,
             .policy = settings_.policy,
+            .secret_proxy = options_.secret_proxy,
             .on_first_process =
                 [&](const Process& first) {
                     first_ = first.share();

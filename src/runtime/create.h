@@ -4,6 +4,7 @@
 
 #include "executor/executor.h"
 #include "fs/stage/layers.h"
+#include "records/store.h"
 #include "runtime/handover.h"
 #include "settings/settings.h"
 
@@ -20,9 +21,12 @@ struct CreateOptions {
     bool ends_with_command = false;
     bool holds_vm = false;  // It is a PodSandbox.
     std::optional<executor::Restoration> restoration;
-    std::function<void(const std::string& name)> on_record = [](const std::string&) {};
-    // If set, these serve the config's root, and the runtime has a mount namespace of its own.
-    std::function<std::vector<executor::Stage>()> root_stages;
+    Fd secret_proxy;  // For the policy's proxied hosts.
+    std::function<void(Json& record)> add_to_record = [](Json&) {};
+    // Given those of the staged mounts. It may add stages that serve the config's root, if the runtime has a
+    // mount namespace of its own.
+    std::function<void(const records::Run&, std::vector<executor::Stage>&)> complete_stages = [](const auto&,
+                                                                                                 auto&) {};
 };
 
 // If either fails, it leaves no process, mount, cgroup or state.

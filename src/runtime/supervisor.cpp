@@ -16,7 +16,7 @@
 #include "runtime/container.h"
 #include "runtime/exit_recorder.h"
 #include "runtime/vm_holder.h"
-#include "stage/listing.h"
+#include "stage/completing.h"
 
 namespace runcell::runtime {
 namespace {

@@ -139,4 +139,11 @@ AllowList network_relay() {
         .allow_if(SYS_socket, 0, UINT32_MAX, {AF_INET, AF_INET6});
 }
 
+AllowList secret_proxy() {
+    AllowList list = helper_process();
+    allow_starting_threads(list);
+    return list.allow({SYS_fcntl, SYS_getpid, SYS_getrandom, SYS_getsockopt, SYS_setsockopt, SYS_shutdown})
+        .allow_if(SYS_socket, 0, UINT32_MAX, {AF_INET, AF_INET6});
+}
+
 }  // namespace runcell::sandbox::allowed_calls

@@ -16,5 +16,6 @@ AllowList pager();
 AllowList broker();
 AllowList socket_relay();
 AllowList network_relay();
+AllowList secret_proxy();
 
 }  // namespace runcell::sandbox::allowed_calls

@@ -90,6 +90,13 @@ Fd confine_pager() {
     return root;
 }
 
+Fd confine_secret_proxy() {
+    Fd root = enter_empty_root();
+    check(::prctl(PR_SET_DUMPABLE, 0), "hide the process");
+    lock_down(0, allowed_calls::secret_proxy());
+    return root;
+}
+
 MonitorJail::MonitorJail(bool uses_kvm)
     : uses_kvm_(uses_kvm), placeholder_(duplicate(STDIN_FILENO)), own_descriptors_(placeholder_.get()) {}
 

@@ -30,6 +30,9 @@ void confine_socket_relay(const oci::User& user, std::uint64_t capabilities);
 // IP sockets, and no call that takes a path.
 void confine_network_relay(bool host_network, bool low_ports);
 
+// An empty root, which it returns, no capabilities, threads, and sockets that can only connect.
+[[nodiscard]] Fd confine_secret_proxy();
+
 // An empty root, the capabilities of serving files, and the system calls that its threads need.
 class MonitorJail {
 public:

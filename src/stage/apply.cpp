@@ -6,6 +6,7 @@
 
 #include "base/file.h"
 #include "base/path.h"
+#include "fs/checksum.h"
 #include "fs/stage/layers.h"
 #include "fs/status.h"
 
@@ -40,7 +41,7 @@ std::string write_draft(const Change& change) {
         give_owner(change, folder, draft);
         return path;
     }
-    const Fd staged = change.stage->upper.open_regular(change.path, O_RDONLY);
+    const Fd staged = change.open_after();
     const Fd copy = open_file(draft, O_WRONLY | O_CREAT | O_EXCL, 0600, folder.get());
     within(change.name, [&] { fs::copy_contents(staged, copy); });
     give_owner(change, folder, draft);
@@ -104,7 +105,14 @@ void publish(const std::vector<Change>& changes, const std::vector<std::string>&
 void note_all(const std::vector<Change>& changes, Event event) {
     std::set<const Stage*> stages;
     for (const Change& change : changes) {
-        change.stage->journal.note(event, change.path);
+        const bool replaces = event == Event::applying && change.before;
+        change.stage->journal.note(
+            event, change.path,
+            !replaces          ? fs::Fingerprint{}
+            : change.is_forced ? keeps_displaced
+                               : change.before->fingerprint,
+            change.merged ? std::optional(fs::checksum_of(change.open_after(), change.merged->size()))
+                          : std::nullopt);
         stages.insert(change.stage);
     }
     for (const Stage* stage : stages) stage->journal.sync();

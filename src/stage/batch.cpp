@@ -28,19 +28,6 @@ bool steers_git(const std::string& path, bool is_folder) {
     });
 }
 
-std::string reason_to_hold_back(const Change& change, const std::vector<std::string>& named) {
-    const std::string path = change.host_path();
-    const mode_t mode = change.after ? change.after->mode : S_IFREG;
-    if (!S_ISREG(mode) && !S_ISDIR(mode) && !S_ISLNK(mode)) return "it is not a file, folder or symlink";
-    const bool is_link_in_git = S_ISLNK(mode) && steers_git(path + "/config", false);
-    const auto names_it = [&](const std::string& given) {
-        return given == path || (is_within(path, given) && steers_git(given, true));
-    };
-    if ((!steers_git(path, change.is_folder()) && !is_link_in_git) || std::ranges::any_of(named, names_it))
-        return {};
-    return "git would run it; name it to apply it";
-}
-
 // Whether a folder that is to go holds something that is not.
 bool holds_more(const Change& change, const std::set<std::string>& going) {
     if (!change.removes() || !S_ISDIR(change.before->mode)) return false;
@@ -49,50 +36,86 @@ bool holds_more(const Change& change, const std::set<std::string>& going) {
         [&](const std::string& name) { return !going.contains(join_path(change.host_path(), name)); });
 }
 
+bool holds_concealed(const Change& change) {
+    if (!change.removes() || !S_ISDIR(change.before->mode)) return false;
+    const std::set<std::string>& concealed = change.stage->journal.concealed();
+    auto inner = concealed.lower_bound(change.path + '/');
+    for (; inner != concealed.end() && is_within(*inner, change.path); ++inner) {
+        if (change.stage->lower.find(*inner)) return true;
+    }
+    return false;
+}
+
 void insert_with_folders(std::set<std::string>& paths, std::string path) {
     while (paths.insert(path).second) path = parent_path(path);
 }
 
 }  // namespace
 
-std::vector<Change> choose(const std::vector<Change>& changes, const std::vector<std::string>& paths) {
-    if (paths.empty()) return changes;
-    const std::set<std::string> named(paths.begin(), paths.end());
+std::string reason_to_hold_back(const Change& change, const std::vector<std::string>& named) {
+    const std::string path = change.host_path(), source = change.stage->source;
+    const auto as_git_has_it = [&](const std::string& given) {
+        return change.stage->is_repository && is_within(given, source)
+                   ? join_path("/.git", given.substr(source.size()))
+                   : given;
+    };
+    const mode_t mode = change.after ? change.after->mode : S_IFREG;
+    if (!S_ISREG(mode) && !S_ISDIR(mode) && !S_ISLNK(mode)) return "it is not a file, folder or symlink";
+    const bool is_link_in_git = S_ISLNK(mode) && steers_git(as_git_has_it(path) + "/config", false);
+    const bool limits_runs = file_name(path) == project_file;
+    if (!limits_runs && !is_link_in_git && !steers_git(as_git_has_it(path), change.is_folder())) return {};
+    const auto names_it = [&](const std::string& given) {
+        return given == path || (is_within(path, given) && steers_git(as_git_has_it(given), true));
+    };
+    if (std::ranges::any_of(named, names_it)) return {};
+    return limits_runs ? "it limits later runs; name it to apply it"
+                       : "git would run it; name it to apply it";
+}
+
+std::vector<Change> choose(const std::vector<Change>& changes, const Selection& selection) {
+    const std::set<std::string> named(selection.paths.begin(), selection.paths.end());
     std::set<std::string> unused = named;
     std::vector<Change> chosen;
     for (const Change& change : changes) {
         std::set<std::string> above;
-        insert_with_folders(above, change.host_path());
+        if (!named.empty()) insert_with_folders(above, change.host_path());
         std::erase_if(above, [&](const std::string& path) { return !named.contains(path); });
         for (const std::string& path : above) unused.erase(path);
-        if (!above.empty()) chosen.push_back(change);
+        if ((named.empty() || !above.empty()) && selection.wants(change)) chosen.push_back(change);
     }
     if (!unused.empty()) fail("the stage has no change at {}, and no run has that id", *unused.begin());
     return chosen;
 }
 
-Batch plan_batch(const std::vector<Change>& changes, const std::vector<std::string>& paths) {
+Batch plan_batch(const std::vector<Change>& changes, const Selection& selection) {
     Batch batch;
-    std::set<std::string> chosen, needed, kept;
-    for (const Change& change : choose(changes, paths)) {
-        const std::string reason = reason_to_hold_back(change, paths);
-        if (reason.empty()) {
-            chosen.insert(change.host_path());
-            if (change.after) insert_with_folders(needed, change.host_path());
-        } else {
-            batch.held_back.emplace_back(change, reason);
-            if (change.before) insert_with_folders(kept, change.host_path());
-        }
+    std::set<std::string> chosen, needed, kept, going;
+    for (const Change& change : choose(changes, selection)) {
+        const std::string reason = reason_to_hold_back(change, selection.named);
+        if (!reason.empty()) batch.held_back.emplace_back(change, reason);
+        if (reason.empty()) chosen.insert(change.host_path());
+        if (reason.empty() && change.after) insert_with_folders(needed, change.host_path());
     }
     for (const Change& change : changes) {
+        const std::string path = change.host_path();
+        if (change.removes()) going.insert(path);
+        if (change.before && !chosen.contains(path) && !needed.contains(path))
+            insert_with_folders(kept, path);
+    }
+    for (const Change& change : changes) {
+        if (holds_concealed(change) || (selection.force && holds_more(change, going)))
+            insert_with_folders(kept, change.host_path());
+    }
+    for (Change change : changes) {
         const std::string path = change.host_path();
         const bool makes_room = needed.contains(path) && (!change.before || change.removes());
         if (!chosen.contains(path) && !makes_room) continue;
         if (change.removes() && kept.contains(path)) {
-            batch.held_back.emplace_back(change, "it holds something that is held back");
-        } else {
-            batch.changes.push_back(change);
+            batch.held_back.emplace_back(change, "it holds something that stays");
+            continue;
         }
+        change.is_forced = selection.force && std::exchange(change.conflicts, false);
+        batch.changes.push_back(std::move(change));
     }
     return batch;
 }
@@ -122,8 +145,8 @@ void refuse_conflicts(const Batch& batch) {
     if (const std::vector<std::string> changed = conflicts_in(batch); !changed.empty())
         fail(
             "nothing was applied, because of a conflict: {} changed since the run began; apply other paths, "
-            "or "
-            "drop these",
+            "drop "
+            "these, or give --force, which keeps your versions beside them",
             first_of(changed));
     std::vector<std::string> open;
     for (const Change& change : batch.changes) {

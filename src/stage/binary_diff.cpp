@@ -1,6 +1,7 @@
 #include "stage/binary_diff.h"
 
 #include <sha1.h>
+#include <sha2.h>
 #include <unistd.h>
 
 #include "base/error.h"
@@ -17,17 +18,21 @@ void for_each_block(const Fd& file, const auto& visit) {
     while (const std::size_t size = read_some(file.get(), block)) visit(std::string_view(block, size));
 }
 
-std::string object_id(const Fd* file) {
-    if (file == nullptr) return format("{:040}", 0);
-    SHA1_CTX context;
-    ::SHA1Init(&context);
+template <class Context, std::size_t Digits>
+std::string blob_id_by(const Fd& file, const auto& start, const auto& update, const auto& end) {
+    Context context;
+    start(&context);
     const auto add = [&](std::string_view bytes) {
-        ::SHA1Update(&context, reinterpret_cast<const std::uint8_t*>(bytes.data()), bytes.size());
+        update(&context, reinterpret_cast<const std::uint8_t*>(bytes.data()), bytes.size());
     };
-    add(format("blob {}", status_of(*file).st_size) + '\0');
-    for_each_block(*file, add);
-    char text[SHA1_DIGEST_STRING_LENGTH];
-    return ::SHA1End(&context, text);
+    add(format("blob {}", status_of(file).st_size) + '\0');
+    for_each_block(file, add);
+    char text[Digits + 1];
+    return end(&context, text);
+}
+
+std::string object_id(const Fd* file) {
+    return file == nullptr ? format("{:040}", 0) : blob_id(*file, 40);
 }
 
 // A zlib stream (RFC 1950) of blocks that are stored, not compressed (RFC 1951, 3.2.4).
@@ -71,6 +76,11 @@ void append_base85_line(std::string& text, std::string_view bytes) {
 }
 
 }  // namespace
+
+std::string blob_id(const Fd& file, std::size_t digits) {
+    return digits == 40 ? blob_id_by<SHA1_CTX, 40>(file, ::SHA1Init, ::SHA1Update, ::SHA1End)
+                        : blob_id_by<SHA2_CTX, 64>(file, ::SHA256Init, ::SHA256Update, ::SHA256End);
+}
 
 void append_binary_diff(std::string& text, const Fd* before, const Fd* after) {
     constexpr std::size_t bytes_in_line = 52;

@@ -1,12 +1,14 @@
 #include "stage/changes.h"
 
 #include <algorithm>
+#include <ranges>
 #include <set>
 
 #include "base/error.h"
 #include "base/field.h"
 #include "base/file.h"
 #include "base/path.h"
+#include "stage/reconciling.h"
 
 namespace runcell::stage {
 namespace {
@@ -32,34 +34,41 @@ bool user_has_changed(const Change& change, const fs::StageJournal::History& his
            history.original->changed_ns > change.stage->began.count();
 }
 
-std::set<std::string> upper_paths(const Stage& stage) {
-    std::set<std::string> paths = {"/"};
-    for (std::vector<std::string> folders = {"/"}; !folders.empty();) {
-        const std::string folder = std::move(folders.back());
-        folders.pop_back();
-        for (const std::string& name : list_folder(stage.upper.open_folder(folder))) {
-            const std::string& path = *paths.insert(join_path(folder, name)).first;
-            const Found found = stage.upper.find(path);
-            if (found && S_ISDIR(found->status.stx_mode)) folders.push_back(path);
-        }
-    }
-    return paths;
-}
-
 std::set<std::string> touched_paths(const Stage& stage) {
-    std::set<std::string> paths = upper_paths(stage);
+    const std::vector<std::string> upper = stage.upper.all_paths();
+    stage.journal.read_on();  // A file's line is written before the file appears.
+    std::set<std::string> paths(upper.begin(), upper.end());
     for (const auto& [path, history] : stage.journal.all()) {
         if (history.hidden) paths.insert(path);
     }
     return paths;
 }
 
+// It was copied only for what it holds, and the user has since removed or replaced the original.
+bool is_mere_holder(const Change& change) {
+    const std::optional<fs::Fingerprint> original = change.stage->journal.of(change.path).original;
+    return change.after && S_ISDIR(change.after->mode) && original && original->mode == change.after->mode;
+}
+
+// The run may be going on, or the user at work.
+std::optional<Change> change_unless_moving(const Stage& stage, const std::string& path) {
+    for (int attempts = 3;;) {
+        try {
+            return change_at(stage, path);
+        } catch (const SystemError& error) {
+            const int code = error.code();
+            if (--attempts == 0 || (code != ENOENT && code != ENOTDIR && code != ELOOP && code != ESTALE))
+                throw;
+        }
+    }
+}
+
+}  // namespace
+
 bool is_as_made(const Stage& stage) {
     return stage.journal.all().size() == 1 && list_folder(stage.upper.open_folder("/")).empty() &&
            !change_at(stage, "/");
 }
-
-}  // namespace
 
 bool have_same_bytes(const Fd& one, const Fd& other) {
     char these[64 << 10], those[sizeof these];
@@ -77,12 +86,19 @@ bool is_same_but_for_ctime(fs::Fingerprint one, const fs::Fingerprint& other) {
 
 bool is_untouched(const Stage& stage, const std::string& path, const fs::Fingerprint& was,
                   const fs::Fingerprint& now) {
-    const auto is_applied_link = [&](const auto& entry) {
-        const auto& [other, history] = entry;
-        return history.applying && history.original && history.original->inode == was.inode && other != path;
-    };
-    return was == now ||
-           (is_same_but_for_ctime(was, now) && std::ranges::any_of(stage.journal.all(), is_applied_link));
+    return was == now || (is_same_but_for_ctime(was, now) && stage.journal.is_applying_to(was.inode, path));
+}
+
+std::string Stage::name_of(const std::string& path) const {
+    return named_from.empty() ? join_path(source, path) : relative_path(join_path(source, path), named_from);
+}
+
+bool Change::is_in_git() const {
+    return lower_case(path_in_tree() + '/').find("/.git/") != std::string::npos;
+}
+
+Fd Change::open_after() const {
+    return merged ? make_memory_file(*merged) : stage->upper.open_regular(path, O_RDONLY);
 }
 
 mode_t Change::applied_mode() const {
@@ -100,8 +116,14 @@ std::string Change::host_path() const {
 std::vector<Stage> open_stages(const records::Run& run) {
     std::vector<Stage> stages;
     const Fd folder = run.stage_folder();
-    const Json record = run.record();
-    for (const Field& staged : Field(record)["stages"].items()) {
+    const Json document = run.record();
+    const Field record(document);
+    if (record["from"] && !run.has_resumed()) return stages;
+    const std::vector<Field> listed = record["stages"].items();
+    const bool has_one_folder = std::ranges::count_if(listed, [](const Field& staged) {
+                                    return !staged["repository"].or_else(false);
+                                }) == 1;
+    for (const Field& staged : listed) {
         const std::string store = std::to_string(stages.size());
         if (!folder || !exists(store + "/journal", folder.get()))
             break;  // The run failed before it got this far.
@@ -111,7 +133,11 @@ std::vector<Stage> open_stages(const records::Run& run) {
             {source, fs::Tree(open_file(source, O_PATH | O_DIRECTORY)),
              fs::Tree(open_file(store + "/upper", O_PATH | O_DIRECTORY | O_NOFOLLOW, 0, folder.get())),
              fs::StageJournal(open_file(store + "/journal", O_RDWR | O_NOFOLLOW, 0, folder.get())),
-             std::chrono::nanoseconds(Field(record)["stagedSinceNs"].or_else(run.began().count()))});
+             std::chrono::nanoseconds(record["stagedSinceNs"].or_else(run.began().count())),
+             open_file(store + "/work", O_PATH | O_DIRECTORY | O_NOFOLLOW, 0, folder.get()),
+             staged["repository"].or_else(false)});
+        if (has_one_folder && !stages.back().is_repository)
+            stages.back().named_from = staged["namedFrom"].or_else(source);
     }
     return stages;
 }
@@ -136,18 +162,23 @@ std::optional<Change> change_at(const Stage& stage, const std::string& path) {
         if (change.only_mode && (before->mode == after->mode || is_applied)) return std::nullopt;
     }
     change.conflicts = user_has_changed(change, history, lower);
-    return change;
+    return reconciled(std::move(change), history);
 }
 
-std::vector<Change> changes_in(const std::vector<Stage>& stages) {
+std::vector<Change> changes_in(std::span<const Stage> stages) {
     std::vector<Change> changes;
     for (const Stage& stage : stages) {
-        for (const std::string& path : touched_paths(stage)) {
-            std::optional<Change> change = change_at(stage, path);
-            if (!change) continue;
-            change->name = stages.size() > 1 ? change->host_path() : path == "/" ? "." : path.substr(1);
+        const std::set<std::string> paths = touched_paths(stage);
+        std::set<std::string> holders;
+        const auto first = std::ssize(changes);
+        for (const std::string& path : std::views::reverse(paths)) {
+            std::optional<Change> change = change_unless_moving(stage, path);
+            if (!change || (is_mere_holder(*change) && !holders.contains(path))) continue;
+            holders.insert(parent_path(path));
+            change->name = stage.name_of(path);
             changes.push_back(std::move(*change));
         }
+        std::reverse(changes.begin() + first, changes.end());
     }
     return changes;
 }
@@ -157,24 +188,14 @@ bool may_hold_work(const records::Run& run) try {
         const auto is_half_applied = [](const auto& entry) {
             return entry.second.applying && !entry.second.settled;
         };
-        const auto is_changed = [&](const std::string& path) { return change_at(stage, path).has_value(); };
+        const auto is_changed = [&](const std::string& path) {
+            const std::optional<Change> change = change_at(stage, path);
+            return change && !is_mere_holder(*change);
+        };
         return std::ranges::any_of(stage.journal.all(), is_half_applied) ||
                std::ranges::any_of(touched_paths(stage), is_changed);
     });
 } catch (const std::runtime_error&) {
-    return true;
-}
-
-bool sync_stages(const records::Run& run, const std::vector<Stage>& stages) {
-    if (std::ranges::all_of(stages, is_as_made)) return false;
-    std::vector<std::string> paths = {"/"};
-    for (std::size_t index = 0; index < stages.size(); ++index) {
-        const std::string store = format("/{}", index);
-        paths.insert(paths.end(), {store, store + "/journal"});
-        for (const std::string& path : upper_paths(stages[index]))
-            paths.push_back(join_path(store + "/upper", path));
-    }
-    fs::Tree(run.stage_folder()).sync(paths);
     return true;
 }
 

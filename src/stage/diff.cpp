@@ -1,13 +1,11 @@
 #include "stage/diff.h"
 
-#include <sys/mman.h>
-#include <unistd.h>
-
 #include <algorithm>
 
+#include "base/error.h"
 #include "base/file.h"
-#include "base/process.h"
 #include "base/text.h"
+#include "git/text.h"
 #include "stage/binary_diff.h"
 #include "stage/listing.h"
 
@@ -30,37 +28,9 @@ std::string quoted(const std::string& name) {
     return text + '"';
 }
 
-Fd contents_of(const fs::Tree& tree, const std::string& path, const Version& version) {
-    if (version && S_ISREG(version->mode)) return tree.open_regular(path, O_RDONLY);
-    Fd text(check(::memfd_create("text", MFD_CLOEXEC), "make a memory file"));
-    if (version) write_all(text.get(), version->target);
-    check(::lseek(text.get(), 0, SEEK_SET), "rewind a file");
-    return text;
-}
-
-std::string run_diff(const Fd& before, const Fd& after, const std::string& old_name,
-                     const std::string& new_name) {
-    const std::optional<std::string> program = find_program("diff");
-    if (!program) fail("diff is not installed: install diffutils, or use `stage list`");
-    Pipe output = make_pipe();
-    Child diff = spawn({}, [&](Channel&) -> int {
-        check(::dup2(output.write.get(), STDOUT_FILENO), "redirect");
-        for (const Fd* file : {&before, &after}) check(::fcntl(file->get(), F_SETFD, 0), "pass a descriptor");
-        execute(*program,
-                {"diff", "-u", "--text", "--label", old_name, "--label", new_name, path_through_proc(before),
-                 path_through_proc(after)},
-                {});
-    });
-    output.write = Fd();
-    std::string text = read_to_end(output.read.get(), 8 * largest_compared);
-    if (diff.process.reap() > 1) fail("diff failed on {}", new_name);
-    return text;
-}
-
-bool is_binary(const Fd& file) {
-    const bool has_zero = read_to_end(file.get(), largest_compared).find('\0') != std::string::npos;
-    check(::lseek(file.get(), 0, SEEK_SET), "rewind a file");
-    return has_zero;
+Fd contents_of(const Change& change, const Version& version, bool is_after) {
+    if (!version || !S_ISREG(version->mode)) return make_memory_file(version ? version->target : "");
+    return is_after ? change.open_after() : change.stage->lower.open_regular(change.path, O_RDONLY);
 }
 
 std::string header_for(const std::string& name) {
@@ -86,13 +56,18 @@ std::string diff_between(const Change& change, const Version& before, const Vers
     std::string text = header_for(name) + modes;
     if (change.only_mode) return modes.empty() ? remark : text;
 
-    const Fd old_file = contents_of(change.stage->lower, change.path, before);
-    const Fd new_file = contents_of(change.stage->upper, change.path, after);
+    const Fd old_file = contents_of(change, before, false);
+    const Fd new_file = contents_of(change, after, true);
     const std::string old_name = before ? quoted("a/" + name) : "/dev/null";
     const std::string new_name = after ? quoted("b/" + name) : "/dev/null";
     const bool is_large = std::max(before ? before->size : 0, after ? after->size : 0) > largest_compared;
-    if (!is_large && !is_binary(old_file) && !is_binary(new_file))
-        return text + run_diff(old_file, new_file, old_name, new_name);
+    const std::string old_text = is_large ? "" : read_to_end(old_file.get()),
+                      new_text = is_large ? "" : read_to_end(new_file.get());
+    if (!is_large && old_text.find('\0') == std::string::npos && new_text.find('\0') == std::string::npos) {
+        const std::string hunks = git::unified_hunks(old_text, new_text);
+        return hunks.empty() ? text
+                             : text.append(format("--- {}\n+++ {}\n", old_name, new_name)).append(hunks);
+    }
     if (reader == Reader::git) {
         append_binary_diff(text, before ? &old_file : nullptr, after ? &new_file : nullptr);
         return text;
@@ -106,6 +81,10 @@ std::string diff_between(const Change& change, const Version& before, const Vers
 std::string diff_of(const Change& change, Reader reader) {
     if (!change.after || !change.removes()) return diff_between(change, change.before, change.after, reader);
     return diff_between(change, change.before, {}, reader) + diff_between(change, {}, change.after, reader);
+}
+
+bool is_in_hunk(std::string_view line, bool was_in_hunk) {
+    return line.starts_with("@@") || (was_in_hunk && line.find_first_of(" +-\\") == 0);
 }
 
 }  // namespace
@@ -130,13 +109,31 @@ bool is_file_or_symlink(const Version& version) {
     return version && (S_ISREG(version->mode) || S_ISLNK(version->mode));
 }
 
-std::string coloured_for_terminal(std::string_view diff) {
-    std::string shown;
+LineCounts count_lines(std::string_view diff) {
+    LineCounts counts;
     bool in_hunk = false;
     for (const std::string& line : split(diff, '\n')) {
-        in_hunk = line.starts_with("@@") || (in_hunk && !line.starts_with("diff ") && !line.starts_with('#'));
-        const int style = !in_hunk ? 1 : line[0] == '+' ? 32 : line[0] == '-' ? 31 : line[0] == '@' ? 36 : 0;
-        shown += format("\x1b[{}m{}\x1b[m\n", style, printable_but(line, "\t"));
+        in_hunk = is_in_hunk(line, in_hunk);
+        if (in_hunk && line[0] == '+') ++counts.added;
+        if (in_hunk && line[0] == '-') ++counts.removed;
+    }
+    return counts;
+}
+
+std::string for_terminal(std::string_view diff, bool coloured) {
+    std::string shown;
+    bool in_hunk = false;
+    for (std::size_t end = 0; !diff.empty(); diff.remove_prefix(std::min(end + 1, diff.size()))) {
+        const std::string_view line = diff.substr(0, end = std::min(diff.find('\n'), diff.size()));
+        in_hunk = is_in_hunk(line, in_hunk);
+        const int outside = line.starts_with("commit ") ? 33 : line.empty() || line[0] == ' ' ? 0 : 1;
+        const int style = !in_hunk         ? outside
+                          : line[0] == '+' ? 32
+                          : line[0] == '-' ? 31
+                          : line[0] == '@' ? 36
+                                           : 0;
+        const std::string text = printable_but(line, "\t");
+        shown += coloured ? format("\x1b[{}m{}\x1b[m\n", style, text) : text + '\n';
     }
     return shown;
 }

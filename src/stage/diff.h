@@ -17,6 +17,11 @@ std::string diff_of_empty_folder(const std::string& name, bool is_new);
 mode_t mode_in_git(mode_t mode);
 bool is_file_or_symlink(const std::optional<Change::Version>& version);
 
-std::string coloured_for_terminal(std::string_view diff);
+struct LineCounts {
+    std::size_t added = 0, removed = 0;
+};
+
+LineCounts count_lines(std::string_view diff);
+std::string for_terminal(std::string_view diff, bool coloured);
 
 }  // namespace runcell::stage

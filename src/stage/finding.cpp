@@ -26,7 +26,9 @@ std::string own_folder_holding(const records::Run& run, const std::string& here)
     const Field record(document);
     std::vector<Field> stages = record["stages"].items();
     const auto lies_elsewhere = [&](const Field& stage) {
-        return stage["destination"].as<std::string>() != record["folder"].or_else<std::string>();
+        const auto folder = record["folder"].or_else<std::string>();
+        return stage["destination"].as<std::string>() != folder &&
+               stage["namedFrom"].or_else<std::string>() != folder;
     };
     if (!std::ranges::all_of(stages, lies_elsewhere)) std::erase_if(stages, lies_elsewhere);
     std::string nearest;
@@ -40,6 +42,12 @@ std::string own_folder_holding(const records::Run& run, const std::string& here)
     return {};
 }
 
+// One that failed or was killed sooner has nothing to pass on.
+bool got_its_stages(const records::Run& run) {
+    if (Field(run.record())["from"]) return run.has_resumed();
+    return run.is_going_on() || run.root_folder() || run.stage_folder();
+}
+
 bool is_path_in_stage(const records::Run& run, const std::string& path) try {
     return std::ranges::any_of(open_stages(run), [&](const Stage& stage) {
         return is_within(path, stage.source) &&
@@ -51,6 +59,33 @@ bool is_path_in_stage(const records::Run& run, const std::string& path) try {
 
 }  // namespace
 
+std::set<std::string> continued_among(const std::vector<records::Run>& runs) {
+    std::set<std::string> names;
+    for (const records::Run& run : runs) {
+        if (run.has_resumed()) names.insert(Field(run.record())["from"].or_else<std::string>());
+    }
+    return names;
+}
+
+records::Run find_run_to_continue(const std::string& records, const std::string& id) {
+    const std::string here = real_path(".");
+    std::optional<records::Run> chosen;
+    std::string nearest;
+    bool is_known = false;
+    for (records::Run& run : records::Run::all(records)) {
+        if (!id.empty() && !run.is_called(id)) continue;
+        is_known = true;
+        std::string folder = own_folder_holding(run, here);
+        if (folder.size() <= nearest.size() || !got_its_stages(run)) continue;
+        nearest = std::move(folder);
+        chosen = std::move(run);
+    }
+    if (!chosen && id.empty()) fail("no run in {} has staged this folder", records);
+    if (!chosen) fail("{} {}", is_known ? "this folder was not staged by the run" : "there is no run", id);
+    if (chosen->is_going_on()) fail("the run {} is still going on", chosen->name());
+    return std::move(*chosen);
+}
+
 MeantRun find_meant_run(const std::string& records, std::vector<std::string>& operands) {
     char current[PATH_MAX];
     const std::string here = ::getcwd(current, sizeof current) != nullptr ? current : "";  // It may be gone.
@@ -58,6 +93,7 @@ MeantRun find_meant_run(const std::string& records, std::vector<std::string>& op
         return !operands.empty() && run.is_called(operands.front());
     };
     std::vector<records::Run> runs = records::Run::all(records);
+    const std::set<std::string> continued = continued_among(runs);
     const auto namesakes = std::ranges::count_if(runs, is_named);
 
     // A project inside another is a folder of its own once it has had a run.
@@ -75,6 +111,7 @@ MeantRun find_meant_run(const std::string& records, std::vector<std::string>& op
     std::vector<records::Run> local, named_local, named_elsewhere;
     for (auto& [run, folder] : candidates) {
         const bool is_local = !folder.empty() && folder == nearest;
+        if (continued.contains(run.name()) && !is_named(run)) continue;
         if (is_named(run)) {
             (is_local ? named_local : named_elsewhere).push_back(std::move(run));
         } else if (is_local) {
@@ -99,7 +136,10 @@ MeantRun find_meant_run(const std::string& records, std::vector<std::string>& op
             "ids of "
             "other runs",
             records);
-    auto chosen = meant.size() == 1 ? meant.begin() : std::ranges::find_if(meant, may_hold_work);
+    auto chosen =
+        meant.size() == 1 ? meant.begin() : std::ranges::find_if(meant, [&](const records::Run& run) {
+            return !continued.contains(run.name()) && may_hold_work(run);
+        });
     if (chosen == meant.end()) return {std::move(meant.front()), {}, false};
     records::Run run = std::move(*chosen);
     meant.erase(meant.begin(), ++chosen);

@@ -51,7 +51,7 @@ std::string line_for(const Change& change) {
     } else if (before && after && before->mode != after->mode) {
         line += format(" ({:o} to {:o})", before->mode & ALLPERMS, after->mode & ALLPERMS);
     }
-    return line + (change.conflicts ? " (conflict)\n" : "\n");
+    return line + (change.conflicts ? " (conflict)\n" : change.merged ? " (merged with your edit)\n" : "\n");
 }
 
 std::string first_of(std::vector<std::string> names) {
@@ -68,7 +68,8 @@ Json changes_as_json(const std::vector<Change>& changes) {
                                      {"change", change.kind()},
                                      {"before", to_json(change.before)},
                                      {"after", to_json(change.after)},
-                                     {"conflict", change.conflicts}}));
+                                     {"conflict", change.conflicts},
+                                     {"merged", change.merged != nullptr}}));
     }
     return list;
 }
@@ -87,25 +88,6 @@ std::string summarize(const Json& counts) {
         if (count > 0) parts.push_back(format("{} {}", count, kind == "mode" ? "with a new mode" : kind));
     }
     return parts.empty() ? "no files changed" : join(parts, ", ");
-}
-
-void complete_with_changes(Json& record, const records::Run& run) {
-    constexpr std::size_t listed_change_limit = 2000;
-    bool has_work = false;
-    try {
-        const std::vector<Stage> stages = open_stages(run);
-        has_work = sync_stages(run, stages);
-        record["stagesSynced"] = true;
-        std::vector<Change> changes = changes_in(stages);
-        Json described = count_changes(changes);
-        changes.resize(std::min(changes.size(), listed_change_limit));
-        described["files"] = changes_as_json(changes);
-        record["changes"] = std::move(described);
-    } catch (const std::runtime_error&) {
-        // They stay unknown, and `stage list` says why.
-    }
-    run.complete(record);
-    if (has_work) run.sync_completed();
 }
 
 }  // namespace runcell::stage

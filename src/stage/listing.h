@@ -13,9 +13,6 @@ Json changes_as_json(const std::vector<Change>& changes);
 Json count_changes(const std::vector<Change>& changes);
 std::string summarize(const Json& counts);  // "2 added, 1 deleted"
 
-// Syncs the run's stages, lists their changes in its record, and stores that.
-void complete_with_changes(Json& record, const records::Run& run);
-
 // Escapes all that a terminal might obey, but for the characters that are `kept`.
 std::string printable_but(std::string_view text, std::string_view kept);
 

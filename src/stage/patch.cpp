@@ -53,9 +53,7 @@ public:
     }
 
 private:
-    std::string name_of(const std::string& host_path) const {
-        return host_path == top_ ? "." : host_path.substr(top_ == "/" ? 1 : top_.size() + 1);
-    }
+    std::string name_of(const std::string& host_path) const { return relative_path(host_path, top_); }
 
     Change renamed(Change change) const {
         change.name = name_of(change.host_path());
@@ -72,9 +70,7 @@ private:
     }
 
     bool refuse_if_in_git(const Change& change) {
-        const bool is_in_git = std::ranges::any_of(split(change.path, '/'), [](const std::string& name) {
-            return equal_ignoring_case(name, ".git");
-        });
+        const bool is_in_git = change.is_in_git();
         if (is_in_git)
             refuse_once(has_git_path_, format("git takes no patch to {}; name the other paths", change.name));
         return is_in_git;

@@ -7,6 +7,7 @@
 #include "base/log.h"
 #include "base/path.h"
 #include "base/text.h"
+#include "fs/stage/originals.h"
 #include "stage/batch.h"
 #include "stage/writers.h"
 
@@ -72,6 +73,8 @@ bool holds_staged_version(const Stage& stage, const std::string& place, const st
     const auto found = stage.lower.find(place), staged = stage.upper.find(path);
     if (!found || !staged) return false;
     const mode_t mode = found->status.stx_mode;
+    if (const auto merged = stage.journal.of(path).draft_checksum)
+        return fs::checksum_at(stage.lower, place, *found) == merged;
     if ((mode & S_IFMT) != (staged->status.stx_mode & S_IFMT)) return false;
     if (S_ISLNK(mode)) return fs::target_of(found->file) == fs::target_of(staged->file);
     return S_ISREG(mode) && have_same_bytes(stage.lower.open_regular(place, O_RDONLY),
@@ -135,7 +138,13 @@ bool Leftovers::clear(const Stage& stage, const std::string& path) {
     const std::string aside = place_aside(stage, path);
     if (!stage.lower.find(aside)) return false;
     const Writers writers = writers_of(stage.lower, aside);
-    const std::optional<fs::Fingerprint> original = stage.journal.of(path).original;
+    const fs::StageJournal::History history = stage.journal.of(path);
+    if (history.displaced == keeps_displaced && !change_at(stage, path)) {
+        log::warning(format("your version of {} is kept as {}", join_path(stage.source, path),
+                            join_path(stage.source, keep_beside(stage, aside, path))));
+        return true;
+    }
+    const auto original = history.displaced != fs::Fingerprint{} ? history.displaced : history.original;
     const bool is_original = original && holds_version(stage, aside, *original);
     const bool is_edit =
         writers == Writers::some || (!is_original && !holds_staged_version(stage, aside, path));

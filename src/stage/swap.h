@@ -6,6 +6,9 @@
 
 namespace runcell::stage {
 
+// In a journal, in place of the version that an apply may discard.
+inline constexpr fs::Fingerprint keeps_displaced{.mode = UINT64_MAX};
+
 // Where in the folder underneath a change's new file is written: the nearest folder that exists.
 std::string place_for_draft(const Change& change);
 

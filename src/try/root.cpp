@@ -10,27 +10,27 @@
 #include "base/path.h"
 #include "container/mount_calls.h"
 #include "executor/network/uplink.h"
+#include "stage/completing.h"
+#include "stage/inheriting.h"
 #include "stage/making.h"
 #include "try/config.h"
 
 namespace runcell::trying {
 namespace {
 
-constexpr const char* system_folders[] = {"/bin",    "/etc", "/lib",  "/lib32", "/lib64",
-                                          "/libx32", "/opt", "/sbin", "/usr"};
+void show_at(const std::string& source, const std::string& target) {
+    const Fd mount = container::clone_mount(open_file(source, O_PATH), true);
+    const bool is_folder = S_ISDIR(status_of(mount).st_mode);
+    make_folders(is_folder ? target : parent_path(target), 0755);
+    container::attach_mount(mount, open_file(target, is_folder ? O_PATH : O_RDONLY | O_CREAT, 0644));
+}
 
-// A folder that is to show at `destination`, less what the screen leaves out.
-struct Piece {
-    std::string source, destination;
-    fs::Screen screen;
-};
-
-// Makes the links and mount points of the allow list, and returns its folders.
-std::vector<std::string> lay_out_system(const std::string& path) {
-    make_folders(path, 0755);
-    for (const char* name : {"/dev", "/home", "/proc", "/root", "/run", "/sys", "/tmp", "/var"})
+// The allow list is what is mounted: whoever serves the root can reach nothing else. Returns the system's
+// folders.
+std::vector<std::string> lay_out_system(const TryRoot& root, const std::string& path) {
+    for (const char* name : {"/dev", "/home", "/proc", "/root", "/run", "/sys", "/var"})
         make_folders(path + name, 0755);
-    make_folders(path + "/var/tmp", 01777);
+    for (const char* name : {"/tmp", "/var/tmp"}) make_folders(path + name, 01777);
 
     std::vector<std::string> folders;
     const fs::Tree host(open_file("/", O_PATH));
@@ -39,103 +39,155 @@ std::vector<std::string> lay_out_system(const std::string& path) {
         if (found && S_ISLNK(found->status.stx_mode)) {
             check(::symlink(fs::target_of(found->file).c_str(), (path + name).c_str()), "link", name);
         } else if (found) {
-            make_folders(path + name, 0755);
+            show_at(name, path + name);
             folders.emplace_back(name);
         }
     }
+    for (const std::string& home : root.homes.all) {
+        if (is_within_any(home, folders))
+            container::attach_mount(container::make_tmpfs(0), open_file(path + home, O_PATH));
+    }
+    if (!is_within_any(root.home(), folders)) make_folders(path + root.home(), 0755);
+    for (const auto& [place, source] : root.toolchains.sources) show_at(source, path + place);
     return folders;
 }
 
-Piece piece_of_host(const std::string& folder, const std::vector<std::string>& private_folders) {
-    return {folder,
-            folder,
-            {stage::paths_inside(folder, private_folders), stage::paths_inside(folder, {"/etc"}), true}};
-}
-
-// The allow list is what is mounted: whoever serves a piece can reach nothing else.
-std::vector<Piece> pieces_of(const TryRoot& root) {
-    if (!root.source.empty())
-        return {{root.source,
-                 "/",
-                 {.excluded = stage::paths_inside(root.source, root.private_folders), .is_temporary = true}}};
-
-    std::vector<Piece> pieces;
-    if (root.may_overlay) {
-        for (const std::string& folder : lay_out_system(root.path()))
-            pieces.push_back(piece_of_host(folder, root.private_folders));
-        return pieces;
+fs::Screen screen_of_system(const TryRoot& root, const std::string& path, std::vector<std::string> shown) {
+    fs::Screen screen{root.toolchains.excluded, {"/etc"}, true};
+    for (const auto& [place, source] : root.toolchains.sources) shown.push_back(place);
+    for (const std::string& folder : root.own_folders) {
+        if (is_within_any(folder, shown)) screen.excluded.push_back(folder);
     }
-    Piece whole = piece_of_host("/", root.private_folders);
-    whole.source = root.scratch + "/system";
-    for (const std::string& folder : lay_out_system(whole.source))
-        container::attach_mount(container::clone_mount(open_file(folder, O_PATH), true),
-                                open_file(whole.source + folder, O_PATH));
-    for (const char* empty_here : {"/root", "/home"}) std::erase(whole.screen.excluded, empty_here);
-    return {whole};
+    for (const TryMount& staged : root.stages) {
+        if (is_within_any(staged.source, shown)) {
+            screen.excluded.push_back(staged.source);
+        } else if (root.keeps_tmp() || !is_within(staged.source, "/tmp")) {
+            make_folders(path + staged.source, 0755);
+        }
+    }
+    return screen;
 }
 
 // The host's own names would resolve without the policy hearing of it.
-void write_name_settings(const Piece& piece, const Fd& upper) {
-    if (!is_within("/etc", piece.destination)) return;
-    const std::string etc = piece.destination == "/" ? "etc/" : "";
-    if (!etc.empty()) check(::mkdirat(upper.get(), etc.c_str(), 0755), "make /etc");
-    const auto write = [&](const char* name, const std::string& text) {
-        write_all(open_file(etc + name, O_WRONLY | O_CREAT, 0644, upper.get()).get(), text);
+void write_name_settings(const Fd& upper) {
+    const fs::Tree tree(duplicate(upper.get()));
+    const std::optional<fs::Tree::Found> etc = tree.find("/etc");
+    if (etc && !S_ISDIR(etc->status.stx_mode)) return;  // An earlier run has replaced it.
+    if (!etc) check(::mkdirat(upper.get(), "etc", 0755), "make /etc");
+    const auto write = [&](const char* path, const std::string& text) {
+        write_all(open_file(path + 1, O_WRONLY | O_CREAT | O_EXCL, 0644, upper.get()).get(), text);
     };
-    write("hosts", format("127.0.0.1 localhost {}\n::1 localhost\n", hostname));
-    write("resolv.conf", format("nameserver {}\n", executor::Uplink::gateway));
+    write(stage::hosts_file, format("127.0.0.1 localhost {}\n::1 localhost\n", hostname));
+    write(stage::resolver_file, format("nameserver {}\n", executor::Uplink::gateway));
 }
 
-// overlayfs can leave nothing out, and shows what lies under a mount instead of the mount.
-bool suits_overlay(const Piece& piece, const std::vector<container::MountEntry>& mounts) {
-    const auto lies_inside = [&](const container::MountEntry& mount) {
-        return mount.path != piece.source && is_within(mount.path, piece.source);
-    };
-    return piece.screen.excluded.empty() && piece.screen.public_only.empty() &&
-           std::ranges::none_of(mounts, lies_inside);
-}
-
-// False if the kernel has no overlayfs, or none for that file system.
-bool mount_overlay(const Piece& piece, const std::string& store, const Fd& target) {
-    const Fd lower = open_file(piece.source, O_PATH | O_DIRECTORY);
-    const struct stat top = status_of(lower);
-    make_folders(store + "/work", 0700);
-    make_folders(store + "/upper", top.st_mode & ALLPERMS);
-    const Fd work = open_file(store + "/work", O_PATH), upper = open_file(store + "/upper", O_PATH);
-    fs::set_owner(upper, ".", top.st_uid, top.st_gid);
-    write_name_settings(piece, upper);
+// It writes to the stage's own upper tree. With these options it leaves only plain files, whiteouts and
+// opaque folders there, and does not sync the whole disk as it is unmounted. False if the kernel has no
+// overlayfs, or none for those file systems.
+bool mount_overlay(const std::string& source, const std::string& folder, const fs::StageFolders& stage,
+                   const Fd& store, const std::string& target) {
+    const Fd lower = open_file(source, O_PATH | O_DIRECTORY);
+    const std::string upper = "upper" + folder, work = "overlay-" + file_name(folder);
+    if (const struct stat top = status_of(lower);
+        ::mkdirat(store.get(), upper.c_str(), top.st_mode & ALLPERMS) == 0)
+        fs::set_owner(stage.upper, file_name(folder), top.st_uid, top.st_gid);
+    check(::mkdirat(store.get(), work.c_str(), 0700), "make", work);
     try {
-        container::mount_file_system(
-            target, "overlay", "overlay", MS_NOSUID | MS_NODEV,
-            format("lowerdir={},upperdir={},workdir={},redirect_dir=on", path_through_proc(lower),
-                   path_through_proc(upper), path_through_proc(work)));
+        container::mount_file_system(open_file(target, O_PATH), "overlay", "overlay", MS_NOSUID | MS_NODEV,
+                                     format("lowerdir={0},upperdir={1}/{2},workdir={1}/"
+                                            "{3},redirect_dir=off,metacopy=off,index=off,volatile",
+                                            path_through_proc(lower), path_through_proc(store), upper, work));
         return true;
     } catch (const SystemError& error) {
-        log::debug(format("{} will be served by FUSE: {}", piece.source, error.what()));
+        log::debug(format("{} will be served by FUSE: {}", source, error.what()));
         return false;
     }
 }
 
+// overlayfs can leave nothing out, shows what lies under a mount instead of the mount, and would write into
+// the files that an earlier run shares.
+class OverlayJudge {
+public:
+    OverlayJudge(const std::string& lower, const fs::Screen& screen, std::vector<std::string> inherited)
+        : obstacles_(std::move(inherited)) {
+        for (const auto* paths : {&screen.excluded, &screen.public_only})
+            obstacles_.insert(obstacles_.end(), paths->begin(), paths->end());
+        for (const container::MountEntry& mount : container::list_mounts()) {
+            if (is_within(mount.path, lower))
+                mounts_.push_back(join_path("/", mount.path.substr(lower.size())));
+        }
+    }
+
+    bool suits(const std::string& folder) const {
+        const auto lies_below = [&](const std::string& path) {
+            return path != folder && is_within(path, folder);
+        };
+        return stage::paths_inside(folder, obstacles_).empty() && std::ranges::none_of(mounts_, lies_below);
+    }
+
+private:
+    std::vector<std::string> obstacles_, mounts_;
+};
+
 }  // namespace
 
-std::vector<executor::Stage> TryRoot::make() const {
+std::string TryRoot::extras() const {
+    return scratch + (source.empty() ? "/system" : "") + extras_folder;
+}
+
+std::vector<std::string> TryRoot::kept_in_tmp() const {
+    std::vector<std::string> kept = {home()};
+    for (const auto& [place, real] : toolchains.sources) kept.push_back(place);
+    std::erase_if(kept, [](const std::string& path) { return !is_within(path, "/tmp"); });
+    return kept;
+}
+
+std::optional<executor::Stage> TryRoot::make(const Fd& records, const records::Run& run,
+                                             const records::Run* earlier) const {
     const mode_t umask = ::umask(0);
-    const auto mounts = may_overlay ? container::list_mounts() : std::vector<container::MountEntry>();
-    std::vector<executor::Stage> stages;
-    unsigned count = 0;
-    for (const Piece& piece : pieces_of(*this)) {
-        if (may_overlay && suits_overlay(piece, mounts) &&
-            mount_overlay(piece, format("{}/overlay{}", scratch, ++count),
-                          open_file(path() + piece.destination, O_PATH)))
-            continue;
-        fs::StageFolders folders =
-            stage::make_stage(piece.source, true, open_folder(scratch), format("stage{}", ++count));
-        folders.screen = piece.screen;
-        write_name_settings(piece, folders.upper);
-        stages.push_back({piece.destination, std::move(folders), false});
+    const std::string lower = source.empty() ? scratch + "/system" : source;
+    const std::vector<std::string> system =
+        source.empty() ? lay_out_system(*this, lower) : std::vector<std::string>();
+    const fs::Screen screen =
+        source.empty()
+            ? screen_of_system(*this, lower, system)
+            : fs::Screen{.excluded = stage::paths_inside(source, own_folders), .is_temporary = true};
+    std::optional<executor::Stage> made{
+        {"/", stage::make_stage(lower, true, records, run.root_folder_name()), false}};
+    fs::StageFolders& folders = made->folders;
+    folders.screen = screen;
+    for (const auto& [place, real] : toolchains.sources) folders.concealment.secrets_below.push_back(place);
+
+    const std::vector<std::string> kept = kept_in_tmp();
+    const auto is_made_anew = [&](const std::string& path) {
+        const auto concerns_it = [&](const std::string& each) {
+            return is_within(path, each) || is_within(each, path);
+        };
+        return is_within_any(path, {stage::hosts_file, stage::resolver_file, extras_folder}) ||
+               (is_within(path, "/tmp") && std::ranges::none_of(kept, concerns_it));
+    };
+    const Fd earlier_store = earlier != nullptr ? earlier->root_folder() : Fd();
+    const bool inherits = earlier_store && exists("journal", earlier_store.get());
+    const std::vector<std::string> inherited =
+        inherits ? stage::inherit_root(earlier_store, run.root_folder(), is_made_anew)
+                 : std::vector<std::string>();
+    write_name_settings(folders.upper);
+
+    if (may_overlay) {
+        const OverlayJudge judge(lower, screen, inherited);
+        const Fd store = run.root_folder();
+        if (!source.empty() && judge.suits("/") && mount_overlay(source, "/", folders, store, path()))
+            made.reset();
+        for (const std::string& folder : system) {
+            const std::string place = format("{}/overlay-{}", scratch, file_name(folder));
+            if (!judge.suits(folder)) continue;
+            make_folders(place, 0700);
+            if (mount_overlay(folder, folder, folders, store, place))
+                made->covers.emplace_back(folder, container::clone_mount(open_file(place, O_PATH), false));
+        }
     }
     ::umask(umask);
-    return stages;
+    return made;
 }
 
 }  // namespace runcell::trying

@@ -86,7 +86,19 @@ std::vector<Subject> tries(const Command& flags) {
     });
     return {trying("try", {"true"}), running(runtime, "run of the host's true", system),
             trying("try in busybox", {"--rootfs", absolute_path("busybox"), "/bin/true"}),
+            trying("try in an image", {"--image", absolute_path("image"), "/bin/true"}),
             running(runtime, "run", make_bundle("true", {"/bin/true"}))};
+}
+
+// test/bench/batch has made the stage, and a working tree with the same changes.
+std::vector<Subject> diff_group() {
+    const std::string project = real_path("project");
+    const auto diffing = [](const std::string& name, const std::string& folder, Command command) {
+        command.insert(command.begin(), {"/bin/sh", "-c", R"("$@" >/run/bench/patch)", "sh"});
+        return Subject{.name = name, .steps = {{{command}, "exit"}}, .folder = folder};
+    };
+    return {diffing("stage diff", project, runcell_with({"--records", project + "-records"})({"stage", "diff"})),
+            diffing("git diff", real_path("edited"), {"git", "diff"})};
 }
 
 // Times what happens between the markers that the subject prints, and not the subject's start or end.
@@ -454,6 +466,7 @@ std::vector<Subject> subjects_of(const std::string& group) {
                                                                    {"jobs", jobs_group},
                                                                    {"network", network_group},
                                                                    {"staged", staged_group},
+{"diff", diff_group},
                                                                    {"restore", restore_group},
                                                                    {"python", python_group},
                                                                    {"engine", engine_group},

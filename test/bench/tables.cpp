@@ -60,6 +60,9 @@ constexpr struct Comparison {
     {"try", "try in busybox", "run", "1.5"},
     {"try-host", "try", "run of the host's true", "1.5"},
     {"try-host", "try in busybox", "run", "1.5"},
+    {"try", "try in an image", "try in busybox", "1.0"},
+    {"try-host", "try in an image", "try in busybox", "1.0"},
+    {"diff", "stage diff", "git diff"},
 };
 
 std::string ratio_rows(const Result& ours, const Result& theirs, std::string_view target) {

@@ -13,7 +13,8 @@ void run(Input& input) {
     EventLoop loop;
     std::pair<Fd, Fd> lookups = make_socket_pair();
     PolicyFilter policy_filter(loop,
-                               {policy, Channel(std::move(lookups.first)), open_file("/dev/null", O_WRONLY)},
+                               {policy, Channel(std::move(lookups.first)), open_file("/dev/null", O_WRONLY),
+                                open_file("/dev/null", O_WRONLY)},
                                parse_address("198.19.254.2"));
     while (input.remaining_bytes() > 0) {
         const std::string query_header =

@@ -28,9 +28,10 @@ public:
     Enforcement(const std::vector<std::string>& allow, const std::vector<std::string>& deny = {}) {
         for (const std::string& text : allow) policy_.allow.push_back(Rule::parse(text));
         for (const std::string& text : deny) policy_.deny.push_back(Rule::parse(text));
-        policy_filter.emplace(
-            loop_, PolicyFilterPlan{policy_, Channel(std::move(lookups_.first)), std::move(refusals.write)},
-            std::nullopt);
+        policy_filter.emplace(loop_,
+                              PolicyFilterPlan{policy_, Channel(std::move(lookups_.first)),
+                                               std::move(refusals.write), open_file("/dev/null", O_WRONLY)},
+                              std::nullopt);
     }
 
     bool lets_out(const std::string& packet) {
@@ -123,8 +124,7 @@ TEST(PolicyFilter, RefusalsAreBounded) {
     Enforcement policy_filter({});
     for (std::uint16_t port = 1; port < 2000; ++port) policy_filter.reaches("192.0.2.1", port / 2);
     policy_filter.policy_filter.reset();
-    EXPECT_EQ(split(read_to_end(policy_filter.refusals.read.get()), '\n').size(),
-              PolicyFilter::refusal_limit);
+    EXPECT_EQ(split(read_to_end(policy_filter.refusals.read.get()), '\n').size(), DestinationLog::limit);
 }
 
 }  // namespace

@@ -1,6 +1,5 @@
 #include "container/cgroup/manager_bus.h"
 
-#include <dlfcn.h>
 #include <systemd/sd-bus.h>
 
 #include <chrono>
@@ -8,6 +7,7 @@
 
 #include "base/error.h"
 #include "base/file.h"
+#include "base/shared_library.h"
 #include "base/text.h"
 
 namespace runcell::cgroup {
@@ -18,16 +18,12 @@ constexpr char object[] = "/org/freedesktop/systemd1";
 constexpr char interface[] = "org.freedesktop.systemd1.Manager";
 constexpr std::chrono::seconds patience(30);
 
-void* find_symbol(const char* name) {
-    static void* const library = ::dlopen("libsystemd.so.0", RTLD_NOW | RTLD_LOCAL);
-    if (library == nullptr) fail("systemd cgroups need libsystemd.so.0, which cannot be loaded");
-    void* symbol = ::dlsym(library, name);
-    if (symbol == nullptr) fail("libsystemd.so.0 is too old: it lacks {}", name);
-    return symbol;
+const SharedLibrary& libsystemd() {
+    static const SharedLibrary library("libsystemd.so.0", "systemd cgroups need");
+    return library;
 }
 
-// The function of this name, with the type that sd-bus.h declares.
-#define SD(function) reinterpret_cast<decltype(&::function)>(find_symbol(#function))
+#define SD(function) FUNCTION_OF(libsystemd(), function)
 
 int check_bus(int result, std::string_view action) {
     if (result < 0) throw SystemError(-result, action);

@@ -6,25 +6,17 @@
 #include "base/relay.h"
 #include "container/identity.h"
 #include "executor/network/namespace.h"
+#include "executor/network/uplink.h"
 #include "net/policy/localhost.h"
 
 namespace runcell::executor {
 namespace {
 
 // A child makes them, since an ordinary user could not come back to the host's namespace.
-std::vector<Fd> listen_inside(const std::set<std::uint16_t>& ports, const Process& first) {
+std::vector<Fd> listen_inside(const std::set<net::Endpoint>& endpoints, const Process& first) {
     Child visitor = spawn({}, [&](Channel& parent) {
         enter_network_namespace(HeldNamespaces(first));
-        for (const std::uint16_t port : ports) {
-            for (const net::Endpoint& endpoint : net::localhost_endpoints(port)) {
-                try {
-                    parent.send(Done{}, {net::open_server(SOCK_STREAM, endpoint).get()});
-                } catch (const SystemError& error) {
-                    const bool lacks_ipv6 = error.code() == EAFNOSUPPORT || error.code() == EADDRNOTAVAIL;
-                    if (endpoint.is_v6 == 0 || !lacks_ipv6) throw;
-                }
-            }
-        }
+        for (const Fd& listener : net::listen_at_all(endpoints)) parent.send(Done{}, {listener.get()});
         return 0;
     });
     std::vector<Fd> listeners;
@@ -35,20 +27,24 @@ std::vector<Fd> listen_inside(const std::set<std::uint16_t>& ports, const Proces
 
 }  // namespace
 
-void relay_localhost(const net::Policy& policy, const Process& first) {
-    const std::set<std::uint16_t> ports = net::localhost_ports(policy);
-    if (ports.empty()) return;
+void relay_localhost(const net::PolicyFilterPlan& plan, const Process& first) {
+    const std::set<net::Endpoint> endpoints =
+        net::relayed_endpoints(plan.policy, Uplink::guest_address(false));
+    if (endpoints.empty()) return;
     Child relay = spawn({}, [&](Channel& creator) {
-        go_into_background("runcell-ports", {creator.socket().get(), first.pidfd().get()});
+        go_into_background("runcell-ports", {creator.socket().get(), first.pidfd().get(), plan.reached.get(),
+                                             plan.proxy.socket().get()});
         claim_descriptors();
-        const std::vector<Fd> listeners = listen_inside(ports, first);
+        const std::vector<Fd> listeners = listen_inside(endpoints, first);
         container::keep_capabilities(0);
 
         EventLoop loop;
         Acceptor acceptor(loop);
         RelayedPairs pairs(loop);
+        net::DestinationLog reached(duplicate(plan.reached.get()));
         const auto join_to_host = [&](Fd client) {
-            if (Fd server = net::dial_localhost(net::local_endpoint(client).port))
+            if (Fd server =
+                    net::dial_relayed(plan.policy, net::local_endpoint(client).port, plan.proxy, reached))
                 pairs.join(std::move(client), std::move(server));
         };
         std::vector<Acceptor::Watch> watches;

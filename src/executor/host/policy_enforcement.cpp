@@ -8,13 +8,17 @@
 #include <linux/rtnetlink.h>
 
 #include "base/background.h"
+#include "base/descriptor_limit.h"
+#include "base/relay.h"
 #include "container/identity.h"
 #include "executor/host/localhost_relay.h"
 #include "executor/network/namespace.h"
 #include "executor/network/policing.h"
 #include "executor/network/uplink.h"
 #include "net/policy/frame_filter.h"
+#include "net/policy/localhost.h"
 #include "net/policy/packet_queue.h"
+#include "net/relay/published_ports.h"
 #include "net/wiring/links.h"
 #include "net/wiring/tap.h"
 
@@ -49,6 +53,11 @@ void filter_uplink(net::PolicyFilterPlan plan, const Process& first, const Chann
     EventLoop loop;
     Uplink uplink(net::opens_host_loopback(plan.policy));
     const Fd frames = uplink.take_frames();
+    RelayedPairs pairs(loop);
+    const net::PublishedPorts published(loop, plan.policy, [&](Fd client, std::uint16_t port) {
+        if (Fd server = net::dial_localhost(port)) pairs.join(std::move(client), std::move(server));
+    });
+    claim_descriptors();
     enter_network_namespace(HeldNamespaces(first));
     net::PolicyFilter policy_filter(loop, std::move(plan), net::parse_address(Uplink::gateway));
     const net::FrameFilter frame_filter(policy_filter, make_interface(), frames);
@@ -96,15 +105,16 @@ void enforce_policy(const oci::Spec& asked, const Subject& subject, const Creati
                     const Process& first) {
     const bool host_network = is_on_host_network(asked.namespaces);
     net::PolicyFilterPlan plan = prepare_policy_filter(subject, creation, host_network);
-    within("relay localhost", [&] { relay_localhost(plan.policy, first); });
     const auto filter = host_network ? filter_uplink : filter_namespace;
     Child enforcer = spawn({}, [&](Channel& creator) {
-        go_into_background("runcell-network", {creator.socket().get(), first.pidfd().get(),
-                                               plan.lookups.socket().get(), plan.refusals.get()});
+        std::vector<int> kept = plan.descriptors();
+        kept.insert(kept.end(), {creator.socket().get(), first.pidfd().get()});
+        go_into_background("runcell-network", kept);
         filter(std::move(plan), first, creator);
         return 0;
     });
     within("the network policy cannot be enforced", [&] { enforcer.channel.receive<Done>(); });
+    within("relay localhost", [&] { relay_localhost(plan, first); });
 }
 
 }  // namespace runcell::executor

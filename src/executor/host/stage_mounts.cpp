@@ -27,7 +27,7 @@ void serve(std::vector<Stage>& stages, std::vector<fs::HostMount>& mounts,
     for (const Stage& stage : stages) {
         const fs::StageFolders& folders = stage.folders;
         kept.insert(kept.end(), {folders.lower.get(), folders.upper.get(), folders.work.get(),
-                                 folders.journal.get(), folders.store.get()});
+                                 folders.journal.get(), folders.store.get(), folders.git_index.get()});
     }
     go_into_background("runcell-stage", kept);
     ::umask(0);
@@ -69,6 +69,8 @@ StageMounts::StageMounts(const oci::Spec& spec, const Creation& creation) {
             mounts_[destination] = std::move(made[index].mount);
         } else {
             container::attach_mount(made[index].mount, open_file(spec.root + destination, O_PATH));
+            for (const auto& [folder, cover] : stages[index].covers)
+                container::attach_mount(cover, open_file(spec.root + folder, O_PATH));
         }
     }
 }

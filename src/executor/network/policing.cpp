@@ -1,14 +1,26 @@
 #include "executor/network/policing.h"
 
-#include "base/background.h"
 #include "base/file.h"
 #include "net/policy/localhost.h"
+#include "protocol/proxy.h"
 
 namespace runcell::executor {
 namespace {
 
 constexpr const char* policy_file = "policy.json";
-constexpr const char* refusals_file = "refused";
+constexpr const char *refusals_file = "refused", *reached_file = "reached";
+
+Json read_destinations(const char* file, const Fd& state_folder) {
+    Json destinations = Json::array();
+    std::set<std::string> seen;  // Several processes write it.
+    for (const std::string& line : split(read_if_exists(file, state_folder.get()).value_or(""), '\n')) {
+        const std::size_t space = line.find(' ');
+        if (!seen.insert(line).second) continue;
+        destinations.push_back(Json::object({{"kind", printable(line.substr(0, space))},
+                                             {"destination", printable(line.substr(space + 1))}}));
+    }
+    return destinations;
+}
 
 }  // namespace
 
@@ -16,14 +28,17 @@ net::PolicyFilterPlan prepare_policy_filter(const Subject& subject, const Creati
                                             bool host_network) {
     within("the network policy", [&] { net::check_loopback_rules(*creation.policy, host_network); });
     replace_file(policy_file, creation.policy->to_json().dump(), subject.folder);
-    Child resolver = spawn({}, [](Channel& policy_filter) {
-        go_into_background("runcell-names", {policy_filter.socket().get()});
-        net::serve_lookups(policy_filter);
-        return 0;
-    });
+    Child resolver = net::spawn_lookups();
     creation.on_helper(resolver.process);
-    return {*creation.policy, std::move(resolver.channel),
-            open_file(refusals_file, O_WRONLY | O_CREAT | O_APPEND, 0600, subject.folder.get())};
+    const auto open_log = [&](const char* name) {
+        return open_file(name, O_WRONLY | O_CREAT | O_APPEND, 0600, subject.folder.get());
+    };
+    net::PolicyFilterPlan plan{*creation.policy, std::move(resolver.channel), open_log(refusals_file),
+                               open_log(reached_file)};
+    if (plan.policy.proxied.empty()) return plan;
+    plan.proxy = Channel(duplicate(creation.secret_proxy.get()));
+    plan.proxy.send(protocol::ProxyLogs{}, {plan.refusals.get(), plan.reached.get()});
+    return plan;
 }
 
 Json policy_in_force(const Fd& state_folder) {
@@ -31,14 +46,11 @@ Json policy_in_force(const Fd& state_folder) {
 }
 
 Json read_refusals(const Fd& state_folder) {
-    Json refusals = Json::array();
-    if (!exists(refusals_file, state_folder.get())) return refusals;
-    for (const std::string& line : split(read_file(refusals_file, state_folder.get()), '\n')) {
-        const std::size_t space = line.find(' ');
-        refusals.push_back(Json::object({{"kind", printable(line.substr(0, space))},
-                                         {"destination", printable(line.substr(space + 1))}}));
-    }
-    return refusals;
+    return read_destinations(refusals_file, state_folder);
+}
+
+Json read_reached(const Fd& state_folder) {
+    return read_destinations(reached_file, state_folder);
 }
 
 }  // namespace runcell::executor

@@ -12,5 +12,6 @@ net::PolicyFilterPlan prepare_policy_filter(const Subject& subject, const Creati
 
 Json policy_in_force(const Fd& state_folder);  // Null if there is none.
 Json read_refusals(const Fd& state_folder);
+Json read_reached(const Fd& state_folder);
 
 }  // namespace runcell::executor

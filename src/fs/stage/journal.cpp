@@ -13,40 +13,51 @@ namespace {
 
 using Length = std::uint32_t;
 
-struct Line {
-    StageJournal::Event event{};
+}  // namespace
+
+struct StageJournal::Line {
+    Event event{};
     std::string path;
     Fingerprint now;
+    std::optional<std::uint64_t> checksum;
 
-    void persist(Archive& archive) { archive(event, path, now); }
+    void persist(Archive& archive) {
+        archive(event, path, now);
+        archive.since(3, checksum);
+    }
 };
-
-}  // namespace
 
 Fingerprint Fingerprint::of(const struct statx& status) {
     return {status.stx_mode, status.stx_ino, status.stx_size, in_nanoseconds(status.stx_mtime),
             in_nanoseconds(status.stx_ctime)};
 }
 
-// A crash can cut the last line short, or leave zeros in its place. What it was about had not happened yet.
 StageJournal::StageJournal(Fd file) : file_(std::move(file)) {
+    read_on();
+}
+
+// A crash can cut the last line short, or leave zeros in its place. What it was about had not happened yet.
+void StageJournal::read_on() {
+    check(::lseek(file_.get(), size_, SEEK_SET), "read the stage's journal");
     const std::string bytes = read_to_end(file_.get(), std::size_t{1} << 32);
     std::string_view rest = bytes;
     while (rest.size() >= sizeof(Length)) {
         const auto length = decode<Length>(rest.substr(0, sizeof(Length)));
         if (length == 0 || length > rest.size() - sizeof length) break;
         const auto line = decode<Line>(rest.substr(sizeof length, length));
-        if (line.event > Event::settled || line.path != join_path("/", line.path) ||
+        if (line.event > Event::shared || line.path != join_path("/", line.path) ||
             line.path.find('\0') != std::string::npos)
             fail("the stage's journal is damaged");
-        remember(line.event, line.path, line.now);
+        remember(line);
         rest.remove_prefix(sizeof length + length);
     }
-    size_ = static_cast<off_t>(bytes.size() - rest.size());
+    size_ += static_cast<off_t>(bytes.size() - rest.size());
 }
 
-void StageJournal::note(Event event, const std::string& path, const Fingerprint& now) {
-    const std::string line = encode(Line{event, path, now});
+void StageJournal::note(Event event, const std::string& path, const Fingerprint& now,
+                        std::optional<std::uint64_t> checksum) {
+    const Line entry{event, path, now, checksum};
+    const std::string line = encode(entry);
     // Zeros end the journal, whatever a write that failed has left beyond them.
     std::string bytes = encode(static_cast<Length>(line.size())) + line + encode(Length{});
     const iovec piece{bytes.data(), bytes.size()};
@@ -56,18 +67,33 @@ void StageJournal::note(Event event, const std::string& path, const Fingerprint&
         throw SystemError(ENOSPC, "write the stage's journal");
     }
     size_ += static_cast<off_t>(sizeof(Length) + line.size());
-    remember(event, path, now);
+    remember(entry);
 }
 
-void StageJournal::remember(Event event, const std::string& path, const Fingerprint& now) {
+void StageJournal::remember(const Line& line) {
+    const auto& [event, path, now, checksum] = line;
+    if (event == Event::concealed) concealed_.insert(path);
+    if (event == Event::shared) shared_.insert(now.inode);
+    if (event >= Event::concealed) return;
     History& history = paths_[path];
+    if (event == Event::applying) {
+        history.displaced = now;
+        history.draft_checksum = checksum;
+        if (history.original) applying_[history.original->inode].insert(path);
+    }
     if (event <= Event::hidden && !history.original) {
         history.original = now;
+        history.checksum = checksum;
         if (S_ISDIR(now.mode) && path != "/") ++folders_taken_[parent_path(path)];
     }
     history.hidden |= event == Event::hidden;
     history.applying |= event == Event::applying;
     history.settled |= event == Event::settled;
+}
+
+bool StageJournal::is_applying_to(std::uint64_t original_inode, const std::string& but_for_path) const {
+    const auto found = applying_.find(original_inode);
+    return found != applying_.end() && found->second.size() > found->second.count(but_for_path);
 }
 
 void StageJournal::sync() const {

@@ -8,7 +8,7 @@
 
 #include "base/file.h"
 #include "base/path.h"
-#include "fs/folder_cursor.h"
+#include "fs/stage/originals.h"
 #include "fs/status.h"
 
 namespace runcell::fs {
@@ -24,24 +24,13 @@ bool anyone_may_read(mode_t mode) {
     return S_ISLNK(mode) || ((mode & S_IROTH) != 0 && (!S_ISDIR(mode) || (mode & S_IXOTH) != 0));
 }
 
-bool is_within_any(const std::string& path, const std::vector<std::string>& folders) {
-    return std::ranges::any_of(folders, [&](const std::string& folder) { return is_within(path, folder); });
-}
+}  // namespace
 
 void copy_times(const Fd& folder, const char* name, const struct statx& from) {
     const timespec times[] = {{from.stx_atime.tv_sec, from.stx_atime.tv_nsec},
                               {from.stx_mtime.tv_sec, from.stx_mtime.tv_nsec}};
     check(::utimensat(folder.get(), name, times, AT_SYMLINK_NOFOLLOW), "set times");
 }
-
-void for_each_item(const Fd& folder, const std::function<void(const FolderItem&)>& visit) {
-    FolderCursor cursor;
-    for (; const std::optional<FolderItem> item = cursor.peek(folder); cursor.advance()) {
-        if (item->name != "." && item->name != "..") visit(*item);
-    }
-}
-
-}  // namespace
 
 void set_owner(const Fd& folder, const std::string& name, uid_t uid, gid_t gid) {
     if (::fchownat(folder.get(), name.c_str(), uid, gid, AT_SYMLINK_NOFOLLOW) < 0 && errno != EINVAL &&
@@ -54,9 +43,12 @@ Layers::Layers(StageFolders folders)
       upper_(std::move(folders.upper)),
       work_(std::move(folders.work)),
       journal_(std::move(folders.journal)),
+      concealer_(lower_, std::move(folders.concealment), std::move(folders.git_index)),
+      shared_(journal_.take_shared()),
       screen_(std::move(folders.screen)),
       one_owner_(folders.one_owner),
-      lower_top_(lower_.find("/").value().status) {
+      lower_top_(lower_.find("/").value().status),
+      upper_top_(upper_.find("/").value().status) {
     numbers_.translate(device_of(lower_top_), 0);  // First, so that its numbers stay: git's index has them.
 }
 
@@ -76,21 +68,38 @@ bool Layers::is_left_out(const std::string& path) const {
     return is_within_any(path, screen_.excluded);
 }
 
+// A review must know of it: the folder that holds it cannot be removed.
+bool Layers::is_concealed(const std::string& path, const Tree::Found& found) const {
+    if (!concealer_.conceals(path, found)) return false;
+    if (!screen_.is_temporary && !journal_.concealed().contains(path)) journal_.note(Event::concealed, path);
+    return true;
+}
+
+bool Layers::is_shared(const struct statx& status) const {
+    return shared_.contains(status.stx_ino) && device_of(status) == device_of(upper_top_);
+}
+
+void Layers::note_restored() {
+    is_unsynced_clone_ = true;
+    shared_.clear();
+}
+
 bool Layers::would_show_lower(const std::string& path) const {
     if (is_left_out(path) || upper_.find(path)) return false;
-    return !is_within_any(path, screen_.public_only) || find_lower(path);
+    return (!is_within_any(path, screen_.public_only) && !concealer_.may_conceal(path)) || find_lower(path);
 }
 
 std::optional<Tree::Found> Layers::find_lower(const std::string& path) const {
     if (is_left_out(path)) return std::nullopt;
     std::optional<Tree::Found> found = lower_.find(path);
-    if (!found || !is_public(path, found->status)) return std::nullopt;
+    if (!found || !is_public(path, found->status) || is_concealed(path, *found)) return std::nullopt;
     if (found->status.stx_mnt_id != lower_top_.stx_mnt_id && backing_of(found->file) == Backing::sealed)
         return std::nullopt;
     return found;
 }
 
 void Layers::present(struct statx& status, const std::string& path, bool is_upper) {
+    if (is_shared(status)) status.stx_nlink = 1;
     const StageJournal::History history = is_upper ? journal_.of(path) : StageJournal::History{};
     // A folder keeps its number when it is copied, since programs that walk a tree check for that.
     const bool keeps_number = S_ISDIR(status.stx_mode) && history.original && !history.hidden;
@@ -117,8 +126,8 @@ std::uint32_t Layers::count_links(const std::string& folder, std::uint32_t upper
 
 std::optional<Layers::Found> Layers::find(const std::string& path) {
     std::optional<Tree::Found> found = upper_.find(path);
-    const bool is_upper = found.has_value();
-    if (!is_upper) found = find_lower(path);
+    const bool is_upper = found && !is_shared(found->status);
+    if (!found) found = find_lower(path);
     if (!found) return std::nullopt;
     present(found->status, path, is_upper);
     return Found{std::move(*found), is_upper};
@@ -133,12 +142,11 @@ Layers::Found Layers::get(const std::string& path) {
 std::map<std::string, std::uint8_t> Layers::list(const std::string& path) {
     std::map<std::string, std::uint8_t> names;
     if (upper_.find(path))
-        for_each_item(upper_.open_folder(path, O_RDONLY),
-                      [&](const FolderItem& item) { names.emplace(item.name, item.type); });
+        upper_.for_each_item(path, [&](const FolderItem& item) { names.emplace(item.name, item.type); });
     const std::optional<Tree::Found> lower = find_lower(path);
     if (!lower || !S_ISDIR(lower->status.stx_mode)) return names;
     const bool screened = is_within_any(path, screen_.public_only);
-    for_each_item(lower_.open_folder(path, O_RDONLY), [&](const FolderItem& item) {
+    lower_.for_each_item(path, [&](const FolderItem& item) {
         const std::string inner = join_path(path, item.name);
         const bool shows = screened ? find_lower(inner).has_value()
                                     : !journal_.of(inner).hidden && !is_within_any(inner, screen_.excluded);
@@ -148,7 +156,8 @@ std::map<std::string, std::uint8_t> Layers::list(const std::string& path) {
 }
 
 Fd Layers::open(const std::string& path, bool is_upper) const {
-    return is_upper ? upper_.open_regular(path, O_RDWR) : lower_.open_regular(path, O_RDONLY);
+    if (is_upper) return upper_.open_regular(path, O_RDWR);
+    return (!shared_.empty() && upper_.find(path) ? upper_ : lower_).open_regular(path, O_RDONLY);
 }
 
 void Layers::make_copy(const std::string& path, const std::string& name, const Tree::Found& original,
@@ -173,6 +182,28 @@ void Layers::make_copy(const std::string& path, const std::string& name, const T
     copy_times(work_, draft, status);
 }
 
+void Layers::note_original(Event event, const std::string& path, const Tree::Found& original) {
+    const bool is_wanted = !screen_.is_temporary && !journal_.of(path).original;
+    journal_.note(event, path, Fingerprint::of(original.status),
+                  is_wanted ? checksum_at(lower_, path, original) : std::nullopt);
+    if (is_wanted && event == Event::copied) keep_original(lower_, path, journal_.of(path), work_);
+}
+
+void Layers::move_into_place(const std::string& draft, const std::string& path) {
+    const Fd parent = upper_.open_folder(parent_path(path));
+    const struct statx parent_status = examine(parent);
+    check(::renameat(work_.get(), draft.c_str(), parent.get(), file_name(path).c_str()), "copy", path);
+    unsynced_folders_.insert(parent_path(path));
+    copy_times(parent, ".", parent_status);
+}
+
+void Layers::unshare(const std::string& path, const Tree::Found& shared, bool with_contents) {
+    make_copy(path, "0", shared, with_contents);
+    if (with_contents) Tree(duplicate(work_.get())).sync({"/0"});
+    move_into_place("0", path);
+    shared_.erase(shared.status.stx_ino);
+}
+
 // Copies are made aside, synced and moved into place, so neither a kill nor a power cut leaves half of one.
 // Their lines in the journal need no sync: a copy that has lost its line is a conflict.
 void Layers::copy_up_together(const std::vector<std::string>& paths, bool with_contents) {
@@ -180,25 +211,21 @@ void Layers::copy_up_together(const std::vector<std::string>& paths, bool with_c
     for (std::size_t index = 0; index < paths.size(); ++index) {
         const std::optional<Tree::Found> original = find_lower(paths[index]);
         if (!original) refuse(ENOENT);
-        journal_.note(Event::copied, paths[index], Fingerprint::of(original->status));
+        note_original(Event::copied, paths[index], *original);
         make_copy(paths[index], std::to_string(index), *original, with_contents);
         if (with_contents && S_ISREG(original->status.stx_mode) && original->status.stx_size > 0)
             filled.push_back(format("/{}", index));
     }
     if (!filled.empty()) Tree(duplicate(work_.get())).sync(filled);
-    for (std::size_t index = 0; index < paths.size(); ++index) {
-        const std::string& path = paths[index];
-        const Fd parent = upper_.open_folder(parent_path(path));
-        const struct statx parent_status = examine(parent);
-        const std::string draft = std::to_string(index);
-        check(::renameat(work_.get(), draft.c_str(), parent.get(), file_name(path).c_str()), "copy", path);
-        unsynced_folders_.insert(parent_path(path));
-        copy_times(parent, ".", parent_status);
-    }
+    for (std::size_t index = 0; index < paths.size(); ++index)
+        move_into_place(std::to_string(index), paths[index]);
 }
 
 void Layers::copy_up(const std::string& path, bool with_contents) {
-    if (upper_.find(path)) return;
+    if (const std::optional<Tree::Found> found = upper_.find(path)) {
+        if (is_shared(found->status)) unshare(path, *found, with_contents);
+        return;
+    }
     if (!find_lower(path)) refuse(ENOENT);
     copy_up(parent_path(path));
     copy_up_together({path}, with_contents);
@@ -218,13 +245,17 @@ Fd Layers::make_way_for(const std::string& path) {
     if (path.size() > longest_path) refuse(ENAMETOOLONG);
     if (!screen_.is_temporary && is_within_any(path, screen_.excluded)) refuse(EACCES);
     if (find_lower(path)) refuse(EEXIST);
+    if (journal_.concealed().contains(path) && !is_left_out(path) && lower_.find(path)) refuse(EACCES);
+    // Some programs save a file by deleting it first. A whole folder that is made anew is not worth merging.
+    if (const StageJournal::History history = journal_.of(path);
+        history.hidden && !is_left_out(parent_path(path)))
+        keep_original(lower_, path, history, work_);
     copy_up(parent_path(path));
     return upper_.open_folder(parent_path(path));
 }
 
 void Layers::hide(const std::string& path) {
-    if (const std::optional<Tree::Found> lower = find_lower(path))
-        journal_.note(Event::hidden, path, Fingerprint::of(lower->status));
+    if (const std::optional<Tree::Found> lower = find_lower(path)) note_original(Event::hidden, path, *lower);
 }
 
 void Layers::check_may_vanish(const std::string& path) const {
@@ -234,7 +265,8 @@ void Layers::check_may_vanish(const std::string& path) const {
 
 void Layers::check_may_replace(const std::string& path, const Found& found, bool by_folder) {
     if (S_ISDIR(found.status.stx_mode) != by_folder) refuse(by_folder ? ENOTDIR : EISDIR);
-    if (by_folder && !list(path).empty()) refuse(ENOTEMPTY);
+    const auto shows = [&](const auto& item) { return find(join_path(path, item.first)).has_value(); };
+    if (by_folder && std::ranges::any_of(list(path), shows)) refuse(ENOTEMPTY);
 }
 
 void Layers::remove(const std::string& path, bool is_folder) {
@@ -244,9 +276,11 @@ void Layers::remove(const std::string& path, bool is_folder) {
     copy_up(parent_path(path));
     hide(path);
     const Fd parent = upper_.open_folder(parent_path(path));
-    check(found.is_upper ? ::unlinkat(parent.get(), file_name(path).c_str(), is_folder ? AT_REMOVEDIR : 0)
-                         : ::utimensat(parent.get(), ".", nullptr, 0),
+    const std::optional<Tree::Found> upper = upper_.find(path);
+    check(upper ? ::unlinkat(parent.get(), file_name(path).c_str(), is_folder ? AT_REMOVEDIR : 0)
+                : ::utimensat(parent.get(), ".", nullptr, 0),
           "remove", path);
+    if (upper) shared_.erase(upper->status.stx_ino);
 }
 
 // Adds the path and those below it that show something of the lower tree, each folder before what it holds.
@@ -289,12 +323,14 @@ void Layers::rename(const std::string& from, const std::string& to, unsigned fla
     copy_up(parent_path(to));
     // A file covers the one that it replaces. To hide that would delete it, if a power cut undid the rename.
     if (const std::optional<Tree::Found> covered = is_folder ? std::nullopt : find_lower(to)) {
-        journal_.note(Event::copied, to, Fingerprint::of(covered->status));
+        note_original(Event::copied, to, *covered);
         unsynced_folders_.insert(parent_path(to));
     }
+    const std::optional<Tree::Found> lost = exchange || shared_.empty() ? std::nullopt : upper_.find(to);
     check(::renameat2(upper_.open_folder(parent_path(from)).get(), file_name(from).c_str(),
                       upper_.open_folder(parent_path(to)).get(), file_name(to).c_str(), flags),
           "rename", from);
+    if (lost) shared_.erase(lost->status.stx_ino);
     if (is_folder) hide(to);  // Last, so that the name is never missing.
 }
 

@@ -8,6 +8,7 @@
 
 #include "base/archive.h"
 #include "fs/inode_numbers.h"
+#include "fs/stage/concealment.h"
 #include "fs/stage/journal.h"
 #include "fs/stage/tree.h"
 
@@ -29,12 +30,14 @@ struct StageFolders {
     Screen screen;
     bool one_owner = false;  // The server has only one user, whose every file then seems to be.
     Fd store;                // The mount of `upper`, which takes a moment to let go of. They work without it.
+    Concealment concealment;
+    Fd git_index;  // For the Concealer.
 };
 
 class Layers {
 public:
     struct Found : Tree::Found {
-        bool is_upper;
+        bool is_upper;  // An upper file that other stages share counts as a lower one: it is copied first.
     };
 
     explicit Layers(StageFolders folders);
@@ -54,7 +57,7 @@ public:
 
     // Puts on the disk the names of the copies so far, which the client takes to have been there all along.
     void sync_copies();
-    void note_restored() { is_unsynced_clone_ = true; }
+    void note_restored();
 
     // Makes an upper file's status what the client should see.
     void present(struct statx& status, const std::string& path, bool is_upper);
@@ -66,6 +69,11 @@ public:
 private:
     bool is_left_out(const std::string& path) const;
     bool is_public(const std::string& path, const struct statx& status) const;
+    bool is_concealed(const std::string& path, const Tree::Found& found) const;
+    bool is_shared(const struct statx& status) const;
+    void unshare(const std::string& path, const Tree::Found& shared, bool with_contents);
+    void move_into_place(const std::string& draft, const std::string& path);
+    void note_original(StageJournal::Event event, const std::string& path, const Tree::Found& original);
     void make_copy(const std::string& path, const std::string& name, const Tree::Found& original,
                    bool with_contents) const;
     void copy_up_together(const std::vector<std::string>& paths, bool with_contents);
@@ -77,10 +85,12 @@ private:
 
     Tree lower_, upper_;
     Fd work_;
-    StageJournal journal_;
+    mutable StageJournal journal_;
+    mutable Concealer concealer_;
+    std::set<std::uint64_t> shared_;
     Screen screen_;
     bool one_owner_;
-    struct statx lower_top_;
+    struct statx lower_top_, upper_top_;
     InodeNumbers numbers_;
     std::set<std::string> unsynced_folders_;  // Those that have been given a copy.
     bool is_unsynced_clone_ = false;
@@ -88,5 +98,6 @@ private:
 
 // For a copy or a new file. An owner that this process's namespace lacks is left out.
 void set_owner(const Fd& folder, const std::string& name, uid_t uid, gid_t gid);
+void copy_times(const Fd& folder, const char* name, const struct statx& from);
 
 }  // namespace runcell::fs

@@ -1,12 +1,15 @@
 #include "fs/stage/tree.h"
 
+#include <dirent.h>
 #include <linux/openat2.h>
 #include <sys/sendfile.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
 #include "base/file.h"
+#include "base/path.h"
 #include "base/random.h"
+#include "fs/folder_cursor.h"
 #include "fs/status.h"
 
 namespace runcell::fs {
@@ -59,6 +62,33 @@ Fd Tree::open_regular(const std::string& path, int flags) const {
     check(file.get(), "open", path);
     if (!S_ISREG(examine(file).stx_mode)) throw SystemError(ESTALE, "open", path);
     return file;
+}
+
+void Tree::for_each_item(const std::string& folder,
+                         const std::function<void(const FolderItem&)>& visit) const {
+    const Fd opened = open_folder(folder, O_RDONLY);
+    FolderCursor cursor;
+    for (; const std::optional<FolderItem> item = cursor.peek(opened); cursor.advance()) {
+        if (item->name != "." && item->name != "..") visit(*item);
+    }
+}
+
+std::vector<std::string> Tree::all_paths() const {
+    std::vector<std::string> paths = {"/"};
+    for (std::vector<std::string> folders = paths; !folders.empty();) {
+        const std::string folder = std::move(folders.back());
+        folders.pop_back();
+        try {
+            for_each_item(folder, [&](const FolderItem& item) {
+                paths.push_back(join_path(folder, item.name));
+                if (item.type == DT_DIR || item.type == DT_UNKNOWN) folders.push_back(paths.back());
+            });
+        } catch (const SystemError& error) {
+            if (error.code() != ENOENT && error.code() != ENOTDIR && error.code() != ELOOP) throw;
+        }
+    }
+    std::ranges::sort(paths);
+    return paths;
 }
 
 // Each fsync waits for the disk, but syncfs also waits for all that others have written.

@@ -5,11 +5,13 @@
 #include <sys/stat.h>
 
 #include <climits>
+#include <functional>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "base/fd.h"
+#include "fs/file_system.h"
 
 namespace runcell::fs {
 
@@ -29,6 +31,10 @@ public:
     std::optional<Found> find(const std::string& path) const;
     Fd open_folder(const std::string& path, int flags = O_PATH) const;
     Fd open_regular(const std::string& path, int flags) const;
+
+    // But for "." and "..".
+    void for_each_item(const std::string& folder, const std::function<void(const FolderItem&)>& visit) const;
+    std::vector<std::string> all_paths() const;  // Sorted. The tree may change meanwhile.
 
     // Puts these files and folders on the disk, if they exist. The tree must lie on one file system.
     void sync(const std::vector<std::string>& paths) const;

@@ -41,31 +41,49 @@ void FrameFilter::on_ready(Side& side, Side& other, std::uint32_t events) {
     }
     if (!side.waiting.empty() && put(side.frames, side.waiting)) side.waiting.clear();
     char buffer[ETH_HLEN + ETH_MAX_MTU];
-    for (int turns = 0; turns < 64 && other.waiting.empty(); ++turns) {
+    for (int turns = 0; turns < 64 && may_read(side); ++turns) {
         const ssize_t size = ::read(side.frames.get(), buffer, sizeof buffer);
         if (size <= 0) break;
+        Side* const target = route(std::span(buffer, size), &side == &inside_);
         const std::string_view frame(buffer, size);
-        if (passes(frame, &side == &inside_) && !put(other.frames, frame)) other.waiting = frame;
+        if (target != nullptr && !put(target->frames, frame)) target->waiting = frame;
     }
-    for (const auto& [one, across] : {std::pair(&side, &other), std::pair(&other, &side)})
-        one->watch.set_events((across->waiting.empty() ? std::uint32_t{EPOLLIN} : 0) |
-                              (one->waiting.empty() ? 0 : std::uint32_t{EPOLLOUT}));
+    for (Side* each : {&side, &other})
+        each->watch.set_events((may_read(*each) ? std::uint32_t{EPOLLIN} : 0) |
+                               (each->waiting.empty() ? 0 : std::uint32_t{EPOLLOUT}));
 }
 
-bool FrameFilter::passes(std::string_view frame, bool leaving) {
-    if (frame.size() <= ETH_HLEN) return false;
+// A frame from inside may go either way.
+bool FrameFilter::may_read(const Side& side) const {
+    return inside_.waiting.empty() && (&side == &outside_ || outside_.waiting.empty());
+}
+
+FrameFilter::Side* FrameFilter::route(std::span<char> frame, bool leaving) {
+    if (frame.size() <= ETH_HLEN) return nullptr;
     const auto byte = [&](std::size_t at) { return static_cast<std::uint8_t>(frame[at]); };
     const int type = byte(ETH_HLEN - 2) << 8 | byte(ETH_HLEN - 1), version = byte(ETH_HLEN) >> 4;
     const bool is_ip = (type == ETH_P_IP && version == 4) || (type == ETH_P_IPV6 && version == 6);
-    if (is_ip && !leaving) policy_filter_.sees_coming_in(frame.substr(ETH_HLEN));
-    if (!leaving || !is_ip) return !leaving || (type == ETH_P_ARP && frame.size() <= ETH_ZLEN);
+    if (!is_ip)
+        return !leaving ? &inside_ : type == ETH_P_ARP && frame.size() <= ETH_ZLEN ? &outside_ : nullptr;
 
-    std::string header(frame.substr(ETH_ALEN, ETH_ALEN));
-    header.append(frame.substr(0, ETH_ALEN)).append(frame.substr(2 * ETH_ALEN, 2));
-    return policy_filter_.lets_out(
-        frame.substr(ETH_HLEN), [header, inside = std::weak_ptr(inside_frames_)](const std::string& packet) {
-            if (const auto frames = inside.lock()) put(*frames, header + packet);
-        });
+    ProxyRoutes& routes = policy_filter_.proxy_routes();
+    const std::span<char> packet = frame.subspan(ETH_HLEN);
+    if (!leaving) {
+        policy_filter_.sees_coming_in({packet.data(), packet.size()});
+        routes.route_in(packet);
+        return &inside_;
+    }
+    std::string answering(frame.data(), ETH_HLEN);
+    std::swap_ranges(answering.begin(), answering.begin() + ETH_ALEN, answering.begin() + ETH_ALEN);
+    if (routes.route_out(packet)) {
+        std::ranges::copy(answering, frame.begin());
+        return &inside_;
+    }
+    const auto reply = [answering, &routes, inside = std::weak_ptr(inside_frames_)](std::string answer) {
+        routes.route_in(answer);
+        if (const auto frames = inside.lock()) put(*frames, answering + answer);
+    };
+    return policy_filter_.lets_out({packet.data(), packet.size()}, reply) ? &outside_ : nullptr;
 }
 
 }  // namespace runcell::net

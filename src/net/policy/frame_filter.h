@@ -25,7 +25,8 @@ private:
     };
 
     void on_ready(Side& side, Side& other, std::uint32_t events);
-    bool passes(std::string_view frame, bool leaving);
+    Side* route(std::span<char> frame, bool leaving);  // Where it goes, if anywhere.
+    bool may_read(const Side& side) const;
 
     PolicyFilter& policy_filter_;
     std::shared_ptr<Fd> inside_frames_;  // An answer to a query may come after the frame filter has gone.

@@ -4,8 +4,10 @@
 
 #include <algorithm>
 
+#include "base/socket.h"
 #include "base/text.h"
 #include "net/policy/policy_filter.h"
+#include "protocol/proxy.h"
 
 namespace runcell::net {
 namespace {
@@ -65,6 +67,41 @@ std::set<std::uint16_t> localhost_ports(const Policy& policy) {
     return ports;
 }
 
+std::set<Endpoint> relayed_endpoints(const Policy& policy, const Endpoint& own_address) {
+    std::set<std::uint16_t> ports = localhost_ports(policy);
+    std::set<Endpoint> endpoints;
+    for (std::size_t index = 0; index < policy.proxied.size(); ++index) {
+        const std::uint16_t port = listening_port_for(policy, index);
+        if (policy.proxied[index].is_localhost()) {
+            ports.insert(port);
+        } else {
+            endpoints.insert({own_address.address, port});
+        }
+    }
+    for (const std::uint16_t port : ports) {
+        for (const Endpoint& endpoint : localhost_endpoints(port)) endpoints.insert(endpoint);
+    }
+    return endpoints;
+}
+
+std::vector<Fd> listen_at_all(const std::set<Endpoint>& endpoints) {
+    std::vector<Fd> listeners;
+    for (const Endpoint& endpoint : endpoints) {
+        try {
+            listeners.push_back(open_server(SOCK_STREAM, endpoint));
+        } catch (const SystemError& error) {
+            const bool lacks_ipv6 = error.code() == EAFNOSUPPORT || error.code() == EADDRNOTAVAIL;
+            if (endpoint.is_v6 == 0 || !lacks_ipv6) throw;
+        }
+    }
+    return listeners;
+}
+
+std::vector<Fd> listen_on_localhost(std::uint16_t port) {
+    const std::array<Endpoint, 2> both = localhost_endpoints(port);
+    return listen_at_all({both.begin(), both.end()});
+}
+
 std::array<Endpoint, 2> localhost_endpoints(std::uint16_t port) {
     return {parse_endpoint("127.0.0.1", port), parse_endpoint("::1", port)};
 }
@@ -82,6 +119,21 @@ Fd dial_localhost(std::uint16_t port) {
         }
     }
     return {};
+}
+
+Fd dial_relayed(const Policy& policy, std::uint16_t port, const Channel& proxy, DestinationLog& reached) {
+    if (const std::optional<std::uint32_t> host = proxied_host_at(policy, port)) {
+        std::pair<Fd, Fd> ends = make_socket_pair();
+        try {
+            proxy.send(protocol::ProxyConnection{*host}, {ends.second.get()});
+        } catch (const ChannelBroken&) {
+            return {};
+        }
+        return std::move(ends.first);
+    }
+    Fd stream = localhost_ports(policy).contains(port) ? dial_localhost(port) : Fd();
+    if (stream) reached.note("tcp", format("localhost:{}", port));
+    return stream;
 }
 
 }  // namespace runcell::net

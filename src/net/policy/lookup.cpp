@@ -5,6 +5,7 @@
 #include <cstring>
 #include <memory>
 
+#include "base/background.h"
 #include "net/endpoint.h"
 
 namespace runcell::net {
@@ -32,9 +33,13 @@ LookupResult look_up(const Lookup& request) {
 
 }  // namespace
 
-void serve_lookups(Channel& policy_filter) {
-    while (const std::optional<Lookup> request = policy_filter.receive_unless_closed<Lookup>())
-        policy_filter.send(look_up(*request));
+Child spawn_lookups() {
+    return spawn({}, [](Channel& asker) {
+        go_into_background("runcell-names", {asker.socket().get()});
+        while (const std::optional<Lookup> request = asker.receive_unless_closed<Lookup>())
+            asker.send(look_up(*request));
+        return 0;
+    });
 }
 
 }  // namespace runcell::net

@@ -1,7 +1,7 @@
 // Looks names up as any program on the host would, for a policy filter, which is confined and cannot.
 #pragma once
 
-#include "base/channel.h"
+#include "base/process.h"
 #include "net/policy/packet.h"
 
 namespace runcell::net {
@@ -20,7 +20,7 @@ struct LookupResult {
     void persist(Archive& archive) { archive(outcome, addresses); }
 };
 
-// Answers each in turn, until the policy filter has gone.
-void serve_lookups(Channel& policy_filter);
+// It answers each in turn, until its channel is closed.
+Child spawn_lookups();
 
 }  // namespace runcell::net

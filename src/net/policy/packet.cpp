@@ -56,6 +56,7 @@ std::optional<Packet> Packet::parse(std::string_view bytes) {
         packet.source = address_from(bytes.substr(header_size - 2 * address_size, address_size));
         packet.destination = address_from(bytes.substr(header_size - address_size, address_size));
         packet.transport = bytes.substr(header_size, size - header_size);
+        packet.is_whole = size <= bytes.size();
     };
     if (bytes.size() >= v4_header_size && bytes[0] == 0x45) {
         if ((number_at(bytes, 6, 2) & 0x3fff) != 0 || number_at(bytes, 2, 2) < v4_header_size)
@@ -86,10 +87,47 @@ bool Packet::finds_neighbours() const {
            (type == ND_ROUTER_SOLICIT || type == ND_NEIGHBOR_SOLICIT || type == ND_NEIGHBOR_ADVERT);
 }
 
+bool Packet::has_flag(std::uint8_t flag) const {
+    return (transport[13] & flag) != 0;
+}
+
+std::uint32_t Packet::sequence() const {
+    return number_at(transport, 4, 4);
+}
+
+std::uint32_t Packet::acknowledged() const {
+    return number_at(transport, 8, 4);
+}
+
+std::optional<std::string_view> Packet::payload() const {
+    const std::size_t start = (number_at(transport, 12, 1) >> 4) * 4;
+    if (!is_whole || start < tcp_header_size || start > transport.size()) return std::nullopt;
+    return transport.substr(start);
+}
+
+// RFC 9293, 3.10.7.1.
 std::string Packet::reset() const {
-    const std::string acknowledged = number(number_at(transport, 4, 4) + 1, 4);
-    return reply_to(*this, number(0, 4) + acknowledged + number(5 << 12 | TH_RST | TH_ACK, 2) + number(0, 6),
-                    16);
+    const std::string numbers = opens_connection() ? number(0, 4) + number(sequence() + 1, 4)
+                                                   : number(acknowledged(), 4) + number(0, 4);
+    const std::size_t flags = opens_connection() ? TH_RST | TH_ACK : TH_RST;
+    return reply_to(*this, numbers + number(5 << 12 | flags, 2) + number(0, 6), 16);
+}
+
+// RFC 1624: the complements of the old checksum and of the old words, and the new words, sum to the new one.
+void readdress(std::span<char> bytes, const Packet& wanted) {
+    constexpr std::size_t addresses_at = 12, addresses_size = 8, header_checksum_at = 10;
+    const std::string fresh = bytes_of(wanted.source) + bytes_of(wanted.destination) +
+                              number(wanted.source_port, 2) + number(wanted.destination_port, 2);
+    const auto mend = [&](std::size_t checksum_at, std::size_t covered) {
+        std::string old = std::string(&bytes[checksum_at], 2).append(&bytes[addresses_at], covered);
+        for (char& byte : old) byte = static_cast<char>(~byte);
+        std::ranges::copy(checksum(old + fresh.substr(0, covered)), &bytes[checksum_at]);
+    };
+    const bool is_tcp = wanted.protocol == IPPROTO_TCP;
+    const std::size_t checksum_at = v4_header_size + (is_tcp ? 16 : 6);
+    mend(header_checksum_at, addresses_size);
+    if (is_tcp || bytes[checksum_at] != 0 || bytes[checksum_at + 1] != 0) mend(checksum_at, fresh.size());
+    std::ranges::copy(fresh, &bytes[addresses_at]);
 }
 
 std::string Packet::answer(std::string_view datagram) const {

@@ -21,7 +21,7 @@ using namespace nft;
 using netlink::attribute;
 using netlink::bytes_of;
 
-constexpr std::uint32_t copied_bytes = 1024;  // Headers, or a whole query.
+constexpr std::uint32_t copied_bytes = 0xffff;
 
 std::string message_body(std::uint16_t queue, const std::string& attributes) {
     return bytes_of(nfgenmsg{AF_UNSPEC, NFNETLINK_V0, htons(queue)}) + attributes;

@@ -96,8 +96,7 @@ bool is_host_name(std::string_view lower_case) {
 Rule Rule::parse(const std::string& text) {
     return within(format("\"{}\"", text), [&] {
         if (text.find("://") != std::string::npos) fail("give the host alone, not a URL");
-        std::string host(trim(text));
-        std::ranges::transform(host, host.begin(), [](unsigned char letter) { return std::tolower(letter); });
+        std::string host = lower_case(trim(text));
         Rule rule{.text = text, .port = take_port(host)};
         if (host == "all") return Rule{text, Range{}, "", rule.port};
         rule.range = parse_range(host);
@@ -118,10 +117,35 @@ bool Rule::matches(std::string_view host) const {
     return name && (name->empty() || name->starts_with('.') ? host.ends_with(*name) : host == *name);
 }
 
+ProxiedHost ProxiedHost::parse(const std::string& text) {
+    constexpr std::uint16_t https = 443, dns = 53;
+    const Rule rule = Rule::parse(text);
+    const std::uint16_t port = rule.port != 0 ? rule.port : https;
+    if (port == dns) fail("\"{}\": runcell answers DNS queries itself", text);
+    if (rule.name && is_host_name(*rule.name)) return {*rule.name, port};
+    const std::string address = rule.range && rule.range->length == 128 ? to_string(rule.range->first) : "";
+    if (address == "127.0.0.1" || address == "::1") return {"localhost", port};
+    if (address.empty() || !is_v4(rule.range->first) || address.starts_with("127."))
+        fail("\"{}\": expected one host's name or IPv4 address, with an optional :port", text);
+    return {address, port};
+}
+
+PublishedPort PublishedPort::parse(const std::string& text) {
+    const std::size_t colon = text.find(':');
+    const PublishedPort port{parse_number<std::uint16_t>(text.substr(0, colon)).value_or(0),
+                             parse_number<std::uint16_t>(text.substr(colon + 1)).value_or(0)};
+    if (port.on_host == 0 || port.inside == 0)
+        fail("\"{}\": expected [HOSTPORT:]PORT, each from 1 to 65535", text);
+    return port;
+}
+
 Json Policy::to_json() const {
     Json document = Json::object({{"allow", Json::array()}, {"deny", Json::array()}});
     for (const Rule& rule : allow) document["allow"].push_back(rule.text);
     for (const Rule& rule : deny) document["deny"].push_back(rule.text);
+    for (const auto& [host, port] : proxied) document["proxied"].push_back(format("{}:{}", host, port));
+    for (const auto& [on_host, inside] : published)
+        document["published"].push_back(format("{}:{}", on_host, inside));
     return document;
 }
 

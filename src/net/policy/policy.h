@@ -44,8 +44,28 @@ struct Rule {
     std::uint16_t port = 0;  // Any, if 0.
 };
 
+// Connections to it go to the proxy that holds the secrets.
+struct ProxiedHost {
+    static ProxiedHost parse(const std::string& text);  // HOST[:PORT]
+
+    bool is_localhost() const { return host == "localhost"; }
+    bool operator==(const ProxiedHost&) const = default;
+
+    std::string host;  // A name or an IPv4 address.
+    std::uint16_t port = 0;
+};
+
+struct PublishedPort {
+    static PublishedPort parse(const std::string& text);  // [HOSTPORT:]PORT
+
+    std::uint16_t on_host = 0, inside = 0;
+};
+
 struct Policy {
     std::vector<Rule> allow, deny;
+    // These two are only for the host's network.
+    std::vector<ProxiedHost> proxied;
+    std::vector<PublishedPort> published;
 
     Json to_json() const;
 };

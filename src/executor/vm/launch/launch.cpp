@@ -168,11 +168,16 @@ public:
             protocol::AddExport{subject_.id, authority},
             {root_.get(), export_sockets_.second.get(), mounts_.news.get(), mounts_.alarm.get()});
         std::vector<protocol::SharedFolder> folders = volumes_.share(link, subject_.id, authority);
-        for (const auto& [destination, stage, is_mount] : creation_.stages) {
-            const auto name = link.ask_monitor<std::string>(
-                protocol::AddStage{subject_.id, stage.screen, stage.one_owner},
-                {stage.lower.get(), stage.upper.get(), stage.work.get(), stage.journal.get()});
-            folders.push_back({destination, name, "/"});
+        for (const Stage& each : creation_.stages) {
+            const fs::StageFolders& stage = each.folders;
+            std::vector<int> parts{stage.lower.get(), stage.upper.get(), stage.work.get(),
+                                   stage.journal.get()};
+            if (stage.git_index) parts.push_back(stage.git_index.get());
+            const auto name =
+                link.ask_monitor<std::string>(protocol::AddStage{subject_.id, stage.screen, stage.one_owner,
+                                                                 stage.concealment, bool(stage.git_index)},
+                                              parts);
+            folders.push_back({each.destination, name, "/"});
         }
         return {.id = subject_.id,
                 .seed = random_value<protocol::Seed>(),

@@ -21,6 +21,8 @@ std::string Exports::add(const protocol::AddStage& request, Channel& client) {
     std::vector<std::string>& stages = owners_[request.container].stages;
     fs::StageFolders folders{client.take_fd(), client.take_fd(), client.take_fd(),
                              client.take_fd(), request.screen,   request.one_owner};
+    folders.concealment = request.concealment;
+    if (request.has_git_index) folders.git_index = client.take_fd();
     stages.push_back(format("stage:{}:{}", request.container, stages.size()));
     server_.graft(stages.back(), std::make_shared<fs::Staged>(std::move(folders), descriptor_budget_));
     return stages.back();

@@ -324,7 +324,7 @@ SpawnedMonitor spawn_monitor(const MonitorPlan& plan, const Fd& state_folder, co
             for (const int number : {SIGPIPE, SIGXFSZ}) std::signal(number, SIG_IGN);
             ::umask(0);
             Monitor running(plan, cgroup, fault, budget, std::move(own));
-            running.run(Channel(duplicate(creator.socket().get())), listener, plan.spec.process);
+            running.run(Channel::for_serving(duplicate(creator.socket().get())), listener, plan.spec.process);
             // The kernel takes it apart quicker than destructors would. QEMU, though, must be waited for.
             if (plan.budget.accelerator == Accelerator::kvm) ::_exit(0);
             return 0;

@@ -12,6 +12,7 @@
 #include "net/policy/frame_filter.h"
 #include "net/policy/localhost.h"
 #include "net/relay/port_mirror.h"
+#include "net/relay/published_ports.h"
 #include "net/relay/resolver_relay.h"
 #include "net/wiring/survey.h"
 #include "sandbox/confinement.h"
@@ -35,7 +36,9 @@ public:
         if (host_network)
             uplink_.emplace(!plan.policy_filter || net::opens_host_loopback(plan.policy_filter->policy));
         if (plan.policy_filter) {
-            localhost_ports_ = net::localhost_ports(plan.policy_filter->policy);
+            published_.emplace(
+                loop_, plan.policy_filter->policy,
+                [this](const Fd& connection, std::uint16_t port) { relay_published(connection, port); });
             policy_filter_.emplace(loop_, std::move(*plan.policy_filter),
                                    uplink_ ? net::parse_address(Uplink::gateway) : std::nullopt);
         }
@@ -98,16 +101,19 @@ private:
     }
 
     void mirror(const protocol::Listening& listening) {
-        if (uplink_ && policy_filter_) return;  // Under a policy, a guest takes none of the host's own ports.
-        for (const std::string& failure : ports_.mirror(listening.endpoints))
-            warnings_.add("relay a port: " + failure);
+        guests_listeners_ = listening.endpoints;
+        // Under a policy, a guest takes none of the host's own ports.
+        if (!uplink_ || !policy_filter_) {
+            for (const std::string& failure : ports_.mirror(listening.endpoints))
+                warnings_.add("relay a port: " + failure);
+        }
         channel_.send(NetworkOrder(protocol::Mirrored{}));
     }
 
     void dial(const protocol::DialServer& request) {
         const net::Endpoint& server = request.server;
-        const Fd stream = localhost_ports_.contains(server.port) ? net::dial_localhost(server.port)
-                                                                 : resolvers_for(server).dial(server);
+        const Fd stream =
+            policy_filter_ ? policy_filter_->dial_relayed(server.port) : resolvers_for(server).dial(server);
         if (!stream ||
             !monitor_.relay(stream, {.kind = StreamHeader::Kind::outbound, .ticket = request.ticket}))
             channel_.send(NetworkOrder(protocol::Refused{request.ticket}));
@@ -146,6 +152,19 @@ private:
         if (!monitor_.relay(connection, header)) warnings_.add("relay a port: too many connections");
     }
 
+    // A server that listens on "localhost" may have taken only one of its two addresses.
+    void relay_published(const Fd& connection, std::uint16_t port) {
+        const auto listens = [&](bool is_v6) {
+            return std::ranges::any_of(guests_listeners_, [&](const net::Endpoint& listener) {
+                return listener.port == port && (listener.is_v6 != 0) == is_v6;
+            });
+        };
+        const net::Endpoint target =
+            net::localhost_endpoints(port).at(listens(true) && !listens(false) ? 1 : 0);
+        if (!monitor_.relay(connection, {StreamHeader::Kind::inbound, target}))
+            warnings_.add("relay a port: too many connections");
+    }
+
     MonitorLink& monitor_;
     const bool tells_redirects_;
     EventLoop loop_;
@@ -153,7 +172,8 @@ private:
     std::optional<net::PolicyFilter> policy_filter_;
     std::optional<Uplink> uplink_;
     std::map<std::uint16_t, FilteredPort> filtered_ports_;  // By tag.
-    std::set<std::uint16_t> localhost_ports_;
+    std::optional<net::PublishedPorts> published_;
+    std::vector<net::Endpoint> guests_listeners_;
     EventLoop::Watch uplink_watch_, supervisor_watch_;
     AsyncChannel channel_{loop_, protocol::guest_message_limit, [this](std::string_view report) {
                               hear_guest(decode<protocol::NetworkReport>(report));
@@ -169,7 +189,7 @@ Child spawn_network_relay(const SupervisorContext& context, const HeldNamespaces
                           NetworkRelayPlan& plan) {
     std::vector<int> kept{namespaces.user.get(), namespaces.network.get(), plan.channel.get()};
     if (const auto& filter = plan.policy_filter)
-        kept.insert(kept.end(), {filter->lookups.socket().get(), filter->refusals.get()});
+        std::ranges::copy(filter->descriptors(), std::back_inserter(kept));
     const NetworkPlace place = plan.place;
     const auto body = [&](Channel& supervisor, MonitorLink& monitor) {
         if (!place.is_runtimes_own) enter_network_namespace(namespaces);

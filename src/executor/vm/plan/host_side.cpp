@@ -38,7 +38,13 @@ std::vector<Mount> host_side_mounts(const std::vector<Mount>& mounts, std::vecto
         if (in_guest && (std::ranges::any_of(guest_only, holds_it) || (remount && !bind))) continue;
         if (mount->staged) {  // The monitor serves it apart, and the export must not lead to its source.
             guest_only.push_back(mount->destination);
-            kept.push_back({mount->origin, mount->destination, Mount::Kind::mount_point});
+            const auto shows_beneath = [&](const Mount& earlier) {
+                return earlier.kind == Mount::Kind::bind &&
+                       is_within(mount->destination, earlier.destination);
+            };
+            kept.push_back(std::ranges::any_of(kept, shows_beneath)
+                               ? Mount{mount->origin, mount->destination, {}, "tmpfs", "tmpfs", {MS_RDONLY}}
+                               : Mount{mount->origin, mount->destination, Mount::Kind::mount_point});
         } else if (!in_guest || remount || (bind && mount->source.starts_with("/dev/"))) {
             kept.push_back(*mount);
         } else if (inherits_mode(*mount) || std::any_of(mount + 1, mounts.end(), lies_below)) {

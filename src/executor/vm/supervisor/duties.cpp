@@ -27,7 +27,9 @@ public:
         NetworkRelayPlan relay{*place, context.take_descriptor()};
         if (context.policy) {
             relay.policy_filter.emplace(net::PolicyFilterPlan{
-                *context.policy, Channel(context.take_descriptor()), context.take_descriptor()});
+                *context.policy, Channel(context.take_descriptor()), context.take_descriptor(),
+                context.take_descriptor(),
+                context.policy->proxied.empty() ? Channel() : Channel(context.take_descriptor())});
         }
         network_.emplace(context, namespaces, std::move(waiter), std::move(orders), std::move(relay));
     }
@@ -87,7 +89,7 @@ void hand_over_duties(const Subject& subject, const Creation& creation, Supervis
                          ends.network_relay.get()};
     if (!creation.policy) return creation.hand_to_supervisor(all);
     const net::PolicyFilterPlan filter = prepare_policy_filter(subject, creation, place.is_hosts);
-    all.insert(all.end(), {filter.lookups.socket().get(), filter.refusals.get()});
+    std::ranges::copy(filter.descriptors(), std::back_inserter(all));
     creation.hand_to_supervisor(all);
 }
 

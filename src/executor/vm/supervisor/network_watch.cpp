@@ -137,10 +137,9 @@ void NetworkWatch::refresh() {
         outcome.state = Uplink::guest_state();
     }
     outcome.state.servers = net::find_resolvers(udp_table_);
-    if (context_.policy) {
-        for (const std::uint16_t port : net::localhost_ports(*context_.policy))
-            std::ranges::copy(net::localhost_endpoints(port), std::back_inserter(outcome.state.servers));
-    }
+    if (context_.policy)
+        std::ranges::copy(net::relayed_endpoints(*context_.policy, Uplink::guest_address(false)),
+                          std::back_inserter(outcome.state.servers));
     host_failure_ = outcome.failure;
     if (outcome.state == sent_ && guest_failure_.empty()) return settle();
     sent_ = std::move(outcome.state);
