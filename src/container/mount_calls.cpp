@@ -44,10 +44,17 @@ Fd clone_mount(const Fd& source, bool recursive) {
     return Fd(check(::open_tree(source.get(), "", flags), "bind"));
 }
 
-Fd make_tmpfs(unsigned attributes) {
-    const Fd context(check(::fsopen("tmpfs", FSOPEN_CLOEXEC), "make a tmpfs"));
-    check(::fsconfig(context.get(), FSCONFIG_CMD_CREATE, nullptr, nullptr, 0), "make a tmpfs");
-    return Fd(check(::fsmount(context.get(), FSMOUNT_CLOEXEC, attributes), "mount a tmpfs"));
+Fd make_file_system(const std::string& type, unsigned attributes, const std::vector<std::string>& options) {
+    const Fd context(check(::fsopen(type.c_str(), FSOPEN_CLOEXEC), "make a mount of", type));
+    for (const std::string& option : options) {
+        const std::size_t sign = option.find('=');
+        const bool is_flag = sign == std::string::npos;
+        check(::fsconfig(context.get(), is_flag ? FSCONFIG_SET_FLAG : FSCONFIG_SET_STRING,
+                         option.substr(0, sign).c_str(), is_flag ? nullptr : &option[sign + 1], 0),
+              "set the option", option);
+    }
+    check(::fsconfig(context.get(), FSCONFIG_CMD_CREATE, nullptr, nullptr, 0), "make a mount of", type);
+    return Fd(check(::fsmount(context.get(), FSMOUNT_CLOEXEC, attributes), "mount", type));
 }
 
 void attach_mount(const Fd& mount, const Fd& target) {

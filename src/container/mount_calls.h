@@ -18,7 +18,12 @@ std::vector<MountEntry> list_mounts();  // Of this process's namespace.
 Fd clone_mount(const Fd& source, bool recursive);
 void attach_mount(const Fd& mount, const Fd& target);
 
-Fd make_tmpfs(unsigned attributes);  // Attached nowhere. They are MOUNT_ATTR_RDONLY and so on.
+// Attached nowhere. The attributes are MOUNT_ATTR_RDONLY and so on, and each option is NAME or NAME=VALUE.
+Fd make_file_system(const std::string& type, unsigned attributes,
+                    const std::vector<std::string>& options = {});
+inline Fd make_tmpfs(unsigned attributes) {
+    return make_file_system("tmpfs", attributes);
+}
 
 // Changes the working folder to the target.
 void mount_file_system(const Fd& target, const std::string& type, const std::string& source,

@@ -44,27 +44,31 @@ void check_staged_mounts(oci::Spec& spec) {
     }
 }
 
-fs::StageFolders make_stage(const std::string& source, bool recursive, const Fd& parent,
-                            const std::string& name) {
-    fs::StageFolders folders{
-        .lower = container::clone_mount(open_file(source, O_PATH | O_DIRECTORY), recursive),
-        .one_owner = has_one_user()};
-    container::change_mount_flags(folders.lower, {MS_RDONLY | MS_NODEV | MS_NOSUID}, true);
-
+Fd make_store(const std::string& source, const Fd& parent, const std::string& name) {
     check(::mkdirat(parent.get(), name.c_str(), 0700), "make a stage");
-    const Fd& store = folders.store = container::clone_mount(open_file(name, O_PATH, 0, parent.get()), false);
-    const struct statx top = fs::Tree(duplicate(folders.lower.get())).find("/").value().status;
+    Fd store = open_file(name, O_PATH, 0, parent.get());
+    const struct statx top = fs::examine(open_file(source, O_PATH | O_DIRECTORY));
     const auto make_folder = [&](const char* part, mode_t mode) {
         check(::mkdirat(store.get(), part, 0700), "make a stage");
         fs::set_owner(store, part, top.stx_uid, top.stx_gid);
         check(::fchmodat(store.get(), part, mode, 0), "make a stage");
-        return open_file(part, O_PATH, 0, store.get());
     };
-    folders.upper = make_folder("upper", top.stx_mode & ALLPERMS);
-    folders.work = make_folder("work", 0777);  // The server may be in the container's user namespace.
-    folders.journal = open_file("journal", O_RDWR | O_CREAT | O_EXCL, 0600, store.get());
-    fs::StageJournal(duplicate(folders.journal.get()))
+    make_folder("upper", top.stx_mode & ALLPERMS);
+    make_folder("work", 0777);  // The server may be in the container's user namespace.
+    fs::StageJournal(open_file("journal", O_RDWR | O_CREAT | O_EXCL, 0600, store.get()))
         .note(fs::StageJournal::Event::copied, "/", fs::Fingerprint::of(top));
+    return store;
+}
+
+fs::StageFolders open_for_serving(const std::string& source, bool recursive, const Fd& store) {
+    fs::StageFolders folders{
+        .lower = container::clone_mount(open_file(source, O_PATH | O_DIRECTORY), recursive),
+        .one_owner = has_one_user(),
+        .store = container::clone_mount(store, false)};
+    container::change_mount_flags(folders.lower, {MS_RDONLY | MS_NODEV | MS_NOSUID}, true);
+    folders.upper = open_file("upper", O_PATH, 0, folders.store.get());
+    folders.work = open_file("work", O_PATH, 0, folders.store.get());
+    folders.journal = open_file("journal", O_RDWR, 0, folders.store.get());
     return folders;
 }
 
@@ -76,7 +80,8 @@ std::vector<executor::Stage> make_stages(const Settings& settings, const records
         if (!mount.staged) continue;
         if (!parent) parent = run.make_stage_folder();
         fs::StageFolders folders = within(mount.origin, [&] {
-            return make_stage(mount.source, mount.recursive, parent, std::to_string(stages.size()));
+            return open_for_serving(mount.source, mount.recursive,
+                                    make_store(mount.source, parent, std::to_string(stages.size())));
         });
         folders.screen.excluded = paths_inside(mount.source, own_folders(settings));
         stages.push_back({mount.destination, std::move(folders)});

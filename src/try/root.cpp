@@ -68,40 +68,48 @@ fs::Screen screen_of_system(const TryRoot& root, const std::string& path, std::v
     return screen;
 }
 
+// As the stage's server would. False if there is something else in its place.
+bool copy_folder_up(const std::string& lower, const std::string& folder, const Fd& store) {
+    const std::string upper = "upper" + folder;
+    if (struct stat there{}; ::fstatat(store.get(), upper.c_str(), &there, AT_SYMLINK_NOFOLLOW) == 0)
+        return S_ISDIR(there.st_mode);
+    const std::optional<fs::Tree::Found> original = fs::Tree(open_file(lower, O_PATH)).find(folder);
+    const bool is_folder = original && S_ISDIR(original->status.stx_mode);
+    check(::mkdirat(store.get(), upper.c_str(), is_folder ? original->status.stx_mode & ALLPERMS : 0755),
+          "make", folder);
+    if (!is_folder) return true;
+    fs::set_owner(store, upper, original->status.stx_uid, original->status.stx_gid);
+    fs::StageJournal(open_file("journal", O_RDWR, 0, store.get()))
+        .note(fs::StageJournal::Event::copied, folder, fs::Fingerprint::of(original->status));
+    return true;
+}
+
 // The host's own names would resolve without the policy hearing of it.
-void write_name_settings(const Fd& upper) {
-    const fs::Tree tree(duplicate(upper.get()));
-    const std::optional<fs::Tree::Found> etc = tree.find("/etc");
-    if (etc && !S_ISDIR(etc->status.stx_mode)) return;  // An earlier run has replaced it.
-    if (!etc) check(::mkdirat(upper.get(), "etc", 0755), "make /etc");
+void write_name_settings(const std::string& lower, const Fd& store) {
+    if (!copy_folder_up(lower, "/etc", store)) return;
     const auto write = [&](const char* path, const std::string& text) {
-        write_all(open_file(path + 1, O_WRONLY | O_CREAT | O_EXCL, 0644, upper.get()).get(), text);
+        write_all(open_file(format("upper{}", path), O_WRONLY | O_CREAT | O_EXCL, 0644, store.get()).get(),
+                  text);
     };
     write(stage::hosts_file, format("127.0.0.1 localhost {}\n::1 localhost\n", hostname));
     write(stage::resolver_file, format("nameserver {}\n", executor::Uplink::gateway));
 }
 
 // It writes to the stage's own upper tree. With these options it leaves only plain files, whiteouts and
-// opaque folders there, and does not sync the whole disk as it is unmounted. False if the kernel has no
+// opaque folders there, and does not sync the whole disk as it is unmounted. Empty if the kernel has no
 // overlayfs, or none for those file systems.
-bool mount_overlay(const std::string& source, const std::string& folder, const fs::StageFolders& stage,
-                   const Fd& store, const std::string& target) {
-    const Fd lower = open_file(source, O_PATH | O_DIRECTORY);
-    const std::string upper = "upper" + folder, work = "overlay-" + file_name(folder);
-    if (const struct stat top = status_of(lower);
-        ::mkdirat(store.get(), upper.c_str(), top.st_mode & ALLPERMS) == 0)
-        fs::set_owner(stage.upper, file_name(folder), top.st_uid, top.st_gid);
+Fd make_overlay(const std::string& lower, const std::string& folder, const Fd& store) try {
+    if (!copy_folder_up(lower, folder, store)) return {};
+    const Fd source = open_file(lower + folder, O_PATH | O_DIRECTORY);
+    const std::string work = "overlay-" + file_name(folder), place = path_through_proc(store);
     check(::mkdirat(store.get(), work.c_str(), 0700), "make", work);
-    try {
-        container::mount_file_system(open_file(target, O_PATH), "overlay", "overlay", MS_NOSUID | MS_NODEV,
-                                     format("lowerdir={0},upperdir={1}/{2},workdir={1}/"
-                                            "{3},redirect_dir=off,metacopy=off,index=off,volatile",
-                                            path_through_proc(lower), path_through_proc(store), upper, work));
-        return true;
-    } catch (const SystemError& error) {
-        log::debug(format("{} will be served by FUSE: {}", source, error.what()));
-        return false;
-    }
+    return container::make_file_system(
+        "overlay", MOUNT_ATTR_NOSUID | MOUNT_ATTR_NODEV,
+        {"lowerdir=" + path_through_proc(source), format("upperdir={}/upper{}", place, folder),
+         format("workdir={}/{}", place, work), "redirect_dir=off", "metacopy=off", "index=off", "volatile"});
+} catch (const SystemError& error) {
+    log::debug(format("{} will be served by FUSE: {}", folder, error.what()));
+    return {};
 }
 
 // overlayfs can leave nothing out, shows what lies under a mount instead of the mount, and would write into
@@ -152,11 +160,7 @@ std::optional<executor::Stage> TryRoot::make(const Fd& records, const records::R
         source.empty()
             ? screen_of_system(*this, lower, system)
             : fs::Screen{.excluded = stage::paths_inside(source, own_folders), .is_temporary = true};
-    std::optional<executor::Stage> made{
-        {"/", stage::make_stage(lower, true, records, run.root_folder_name()), false}};
-    fs::StageFolders& folders = made->folders;
-    folders.screen = screen;
-    for (const auto& [place, real] : toolchains.sources) folders.concealment.secrets_below.push_back(place);
+    const Fd store = stage::make_store(lower, records, run.root_folder_name());
 
     const std::vector<std::string> kept = kept_in_tmp();
     const auto is_made_anew = [&](const std::string& path) {
@@ -169,24 +173,26 @@ std::optional<executor::Stage> TryRoot::make(const Fd& records, const records::R
     const Fd earlier_store = earlier != nullptr ? earlier->root_folder() : Fd();
     const bool inherits = earlier_store && exists("journal", earlier_store.get());
     const std::vector<std::string> inherited =
-        inherits ? stage::inherit_root(earlier_store, run.root_folder(), is_made_anew)
-                 : std::vector<std::string>();
-    write_name_settings(folders.upper);
+        inherits ? stage::inherit_root(earlier_store, store, is_made_anew) : std::vector<std::string>();
+    write_name_settings(lower, store);
 
+    executor::Stage made{.destination = "/", .is_mount = false};
     if (may_overlay) {
         const OverlayJudge judge(lower, screen, inherited);
-        const Fd store = run.root_folder();
-        if (!source.empty() && judge.suits("/") && mount_overlay(source, "/", folders, store, path()))
-            made.reset();
-        for (const std::string& folder : system) {
-            const std::string place = format("{}/overlay-{}", scratch, file_name(folder));
-            if (!judge.suits(folder)) continue;
-            make_folders(place, 0700);
-            if (mount_overlay(folder, folder, folders, store, place))
-                made->covers.emplace_back(folder, container::clone_mount(open_file(place, O_PATH), false));
+        for (const std::string& folder : source.empty() ? system : std::vector<std::string>{"/"}) {
+            if (Fd overlay = judge.suits(folder) ? make_overlay(lower, folder, store) : Fd())
+                made.covers.emplace_back(folder, std::move(overlay));
         }
     }
     ::umask(umask);
+    if (!source.empty() && !made.covers.empty()) {
+        container::attach_mount(made.covers.front().second, open_file(path(), O_PATH));
+        return std::nullopt;
+    }
+    made.folders = stage::open_for_serving(lower, true, store);
+    made.folders.screen = screen;
+    for (const auto& [place, real] : toolchains.sources)
+        made.folders.concealment.secrets_below.push_back(place);
     return made;
 }
 
