@@ -67,12 +67,12 @@ launch_with_input() {
     only_in_vm
     mkdir data/folder
     for file in data/folder/{1..20}; do echo text >"$file"; done
-    workload 'for round in 1 2 3 4 5; do cat /data/folder/* /data/missing 2>/dev/null | wc -l; done | uniq'
+    workload 'for round in 1 2 3 4 5; do cat $(yes "/data/folder/* /data/missing" | head -20) 2>/dev/null | wc -l; done | uniq'
     for _ in bind stage; do
         rm -f log
         run -0 runcell --log log --records records run "$ID"
-        same "$output" 20
-        # Uncached, each kind would take a hundred more. In the lab, a few may outlast their lifetime. Most reads are of busybox.
+        same "$output" 400
+        # Uncached, each kind would take two thousand more. In the lab, a few may outlast their lifetime. Most reads are of busybox.
         (($(requests lookup) < 60 && $(requests open) < 100 && $(requests read) < 120))
         edit_config '.mounts[-1].options += ["staged"]'
     done

@@ -263,6 +263,14 @@ our_processes() { pgrep --list-name "^runcell" | cut -d' ' -f2 | grep -vx runcel
     contains "$output" "the network namespace has an IPsec policy"
 }
 
+@test "an interface is mirrored however long its description is" {
+    use_finished_namespace
+    seq -f 'link property add dev eth0 altname %0120g' 200 | inside ip -batch -
+    workload 'ip -4 -o address show eth0'
+    run -0 runcell run "$ID"
+    [[ $output == *"inet 192.0.2.2/"* ]]
+}
+
 @test "a route keeps all its next hops" {
     use_finished_namespace
     inside ip -batch - <<<'link add eth1 index 77 up type veth peer name peer

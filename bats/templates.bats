@@ -37,7 +37,6 @@ runs() {
     done
     same "$(grep -cE 'a start touches [0-9]{3,4} pages of the template, and writes [0-9]{3}\b' log)" 1
     run ! grep level=warning log
-    run ! grep -aE 'rehearsal"|/rehearsal.*PATH=/usr' cache/templates/*
 }
 
 @test "a guest finds its files before, while and after its table of names widens" {

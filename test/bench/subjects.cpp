@@ -97,8 +97,9 @@ std::vector<Subject> diff_group() {
         command.insert(command.begin(), {"/bin/sh", "-c", R"("$@" >/run/bench/patch)", "sh"});
         return Subject{.name = name, .steps = {{{command}, "exit"}}, .folder = folder};
     };
-    return {diffing("stage diff", project, runcell_with({"--records", project + "-records"})({"stage", "diff"})),
-            diffing("git diff", real_path("edited"), {"git", "diff"})};
+    return {
+        diffing("stage diff", project, runcell_with({"--records", project + "-records"})({"stage", "diff"})),
+        diffing("git diff", real_path("edited"), {"git", "diff"})};
 }
 
 // Times what happens between the markers that the subject prints, and not the subject's start or end.
@@ -466,7 +467,7 @@ std::vector<Subject> subjects_of(const std::string& group) {
                                                                    {"jobs", jobs_group},
                                                                    {"network", network_group},
                                                                    {"staged", staged_group},
-{"diff", diff_group},
+                                                                   {"diff", diff_group},
                                                                    {"restore", restore_group},
                                                                    {"python", python_group},
                                                                    {"engine", engine_group},

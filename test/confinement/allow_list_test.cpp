@@ -72,6 +72,7 @@ std::vector<Named<AllowList>> every_list() {
             {"Router", allowed_calls::router()},
             {"Likeness", allowed_calls::likeness()},
             {"Broker", allowed_calls::broker()},
+            {"Proxy", allowed_calls::secret_proxy()},
             {"Socket relay", allowed_calls::socket_relay()}};
 }
 

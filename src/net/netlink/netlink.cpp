@@ -9,9 +9,8 @@
 namespace runcell::net::netlink {
 namespace {
 
-// The kernel allocates as much for each part of a dump. It makes none longer than this unless it is offered
-// more.
-constexpr std::size_t datagram_limit = 7872;
+// The kernel allocates as much for each part of a dump as it is offered, and more only for a longer message.
+constexpr std::size_t usual_datagram_size = 7872;
 
 std::size_t aligned(std::size_t size) {
     return (size + NLMSG_ALIGNTO - 1) / NLMSG_ALIGNTO * NLMSG_ALIGNTO;
@@ -23,10 +22,11 @@ std::string_view after(std::string_view bytes, std::size_t size) {
 
 // Calls visit(header, body) for each message of the next datagram. False if there is none.
 bool receive(const Fd& socket, auto visit) {
-    char buffer[datagram_limit];
-    const ssize_t count = ::recv(socket.get(), buffer, sizeof buffer, MSG_DONTWAIT);
-    if (count < 0 && errno == EAGAIN) return false;
-    for (std::string_view rest(buffer, check(count, "read from netlink")); !rest.empty();) {
+    const ssize_t size = ::recv(socket.get(), nullptr, 0, MSG_DONTWAIT | MSG_PEEK | MSG_TRUNC);
+    if (size < 0 && errno == EAGAIN) return false;
+    std::string buffer(std::max<std::size_t>(check(size, "read from netlink"), usual_datagram_size), '\0');
+    const ssize_t count = ::recv(socket.get(), buffer.data(), buffer.size(), MSG_DONTWAIT);
+    for (std::string_view rest(buffer.data(), check(count, "read from netlink")); !rest.empty();) {
         const auto header = front<nlmsghdr>(rest);
         if (header.nlmsg_len < sizeof header || header.nlmsg_len > rest.size())
             fail("a netlink message is cut short");
