@@ -19,10 +19,12 @@ bool matches(const std::string& step, const std::string& name) {
 // fnmatch would take these for plain characters, and so match nothing that was meant.
 void check_step(std::string_view step) {
     for (std::size_t at = 0; at < step.size(); ++at) {
-        if (step[at] == '\\' && ++at == step.size()) fail("it ends in a backslash");
-        if (step[at] != '[' || (at > 0 && step[at - 1] == '\\')) continue;
-        at = step.find(']', at + 2);
-        if (at == std::string::npos) fail("a [ is not closed");
+        if (step[at] == '\\') {
+            if (++at == step.size()) fail("it ends in a backslash");
+        } else if (step[at] == '[') {
+            at = step.find(']', at + 2);
+            if (at == std::string::npos) fail("a [ is not closed");
+        }
     }
 }
 

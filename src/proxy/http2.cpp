@@ -129,9 +129,8 @@ private:
                const std::uint8_t* value, std::size_t value_size, std::uint8_t, void* end) {
                 return on_stream(end, frame->hd.stream_id, [&](Self&, Side side, const auto& stream) {
                     Stream::Half& half = stream->halves[side];
-                    if ((half.headers_size += name_size + value_size + sizeof(http::Header)) >
-                        http::Reader::head_limit)
-                        fail("the headers are too large");
+                    half.headers_size += name_size + value_size + sizeof(http::Header);
+                    if (half.headers_size > http::Reader::head_limit) fail("the headers are too large");
                     half.headers.push_back(
                         {std::string(text_of(name, name_size)), std::string(text_of(value, value_size))});
                 });

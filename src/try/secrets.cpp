@@ -53,7 +53,7 @@ std::string trusted_certificates() {
     for (const std::string& folder : split(environment_variable("SSL_CERT_DIR"), ':')) {
         for (const std::string& name :
              exists(folder) ? list_folder(open_folder(folder)) : std::vector<std::string>()) {
-            if (name.ends_with(".0")) pem += read_if_exists(folder + '/' + name).value_or("");
+            if (name.ends_with(".0")) pem += read_if_exists(format("{}/{}", folder, name)).value_or("");
         }
     }
     return certificates_in(pem);

@@ -110,7 +110,7 @@ bool PolicyFilter::passes_site_check(const Packet& segment, const Address& addre
     return verdict == SiteCheck::Verdict::pass;
 }
 
-const Address& PolicyFilter::meant_by(const Address& address) const {
+Address PolicyFilter::meant_by(const Address& address) const {
     return address == host_alias_ ? host_loopback : address;
 }
 

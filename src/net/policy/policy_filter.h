@@ -59,7 +59,7 @@ private:
     Leave leave_for(const Address& address, std::uint16_t port) const;
     bool allows_site(const std::string& name, std::uint16_t port) const;
     bool passes_site_check(const Packet& segment, const Address& address, const Reply& reply);
-    const Address& meant_by(const Address& address) const;
+    Address meant_by(const Address& address) const;
     void note_reached(std::uint8_t protocol, const Address& address, std::uint16_t port);
 
     EventLoop& loop_;

@@ -20,7 +20,8 @@ SiteCheck::Connection* SiteCheck::find(const Ends& ends) {
 }
 
 void SiteCheck::bound_memory(std::size_t added) {
-    if ((added_ += added) < memory_limit) return;
+    added_ += added;
+    if (added_ < memory_limit) return;
     added_ = 0;
     std::size_t held = 0;
     const auto is_too_much = [&](const auto& entry) {
