@@ -1,7 +1,7 @@
 AC_INIT([runcell], [0.1.0])
 AC_CONFIG_SRCDIR([firmware/trimmed.config])
 
-AS_IF([test "$(uname -sm)" != "Linux x86_64"], [AC_MSG_ERROR([runcell builds on x86-64 Linux only])])
+AS_CASE([$(uname -sm)], ["Linux x86_64" | "Linux aarch64"], [], [AC_MSG_ERROR([runcell builds on x86-64 and arm64 Linux only])])
 
 # The program finds its firmware relative to itself, and the rest follows the prefix.
 AS_IF([test "$exec_prefix $bindir $libdir" != 'NONE ${exec_prefix}/bin ${exec_prefix}/lib'],
@@ -30,6 +30,7 @@ RUNCELL_HEADER([boost/version.hpp], [libboost-dev])
 RUNCELL_HEADER([openssl/ssl.h], [libssl-dev])
 RUNCELL_HEADER([nghttp2/nghttp2.h], [libnghttp2-dev])
 RUNCELL_HEADER([git2.h], [libgit2-dev])
+AS_IF([test "$(uname -m)" = aarch64], [RUNCELL_HEADER([libfdt.h], [libfdt-dev])])
 RUNCELL_PROGRAM([CPIO], [cpio], [cpio])
 
 # The guest's init is static, and the program links these in too.

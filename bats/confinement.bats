@@ -57,7 +57,7 @@ status_line() { sed -n "s/^$2:\t//p" "/proc/$1/status"; }
     only_on software
     workload 'sleep 600'
     create "$ID"
-    qemu=$(pgrep --exact qemu-system-x86)
+    qemu=$(pgrep --exact qemu-system-...)
     same "$(ls -A "/proc/$qemu/root/")" ""
     for kind in mnt pid net ipc uts; do
         [[ $(readlink "/proc/$qemu/ns/$kind") != "$(readlink "/proc/self/ns/$kind")" ]]
@@ -92,7 +92,7 @@ threads_of() { ps -L --no-headers --format tid,comm "$(pgrep --exact "$1")" | aw
     workload 'netcheck serve tcp:127.0.0.1:80 & echo ready; sleep 600' # A listener brings the network's relay.
     is_confined() { [[ $(status_line "$(pgrep --exact runcell-network)" Seccomp) == 2 ]]; }
     victims=(runcell-monitor:1 runcell-monitor:2 runcell-standin:1 runcell-network:1)
-    if [[ $WAY == kvm ]]; then victims+=(runcell-monitor:3); else victims+=(qemu-system-x86:1); fi
+    if [[ $WAY == kvm ]]; then victims+=(runcell-monitor:3); else victims+=(qemu-system-...:1); fi
     for victim in "${victims[@]}"; do
         echo "$victim"
         launch "$ID"
@@ -119,7 +119,7 @@ threads_of() { ps -L --no-headers --format tid,comm "$(pgrep --exact "$1")" | aw
         | .mounts += [{destination: "/bound", source: "secret-source", options: ["bind"]}]
         | .process.env += ["A=secret-of-the-workload"]'
     launch "$ID"
-    memory=$(find "/proc/$(pgrep --exact qemu-system-x86)/fd" -lname '/memfd:*' | head -1)
+    memory=$(find "/proc/$(pgrep --exact qemu-system-...)/fd" -lname '/memfd:*' | head -1)
     tar --create --sparse --dereference --absolute-names --file used "$memory" || [[ $? -eq 1 ]] # It changes meanwhile.
     same "$(grep -aoE "secret-(annotation|argument|variable|source|of-the-workload)|$BUNDLE" used | sort -u)" secret-of-the-workload
 }

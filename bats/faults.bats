@@ -30,7 +30,7 @@ prepare_for() {
 }
 
 no_workload_runs() {
-    pgrep --runstates R,S,D --exact 'sleep|qemu-system-x86|runcell-(monitor|standin)' &>/dev/null && return 1
+    pgrep --runstates R,S,D --exact 'sleep|qemu-system-...|runcell-(monitor|standin)' &>/dev/null && return 1
     (($? == 1))
 }
 
@@ -121,7 +121,7 @@ at_each_step() {
 
 @test "QEMU is killed" {
     only_on software
-    at_each_step 'pkill -KILL --exact qemu-system-x86'
+    at_each_step 'pkill -KILL --exact qemu-system-...'
 }
 
 @test "the disk of the state fills up" {

@@ -8,7 +8,8 @@ setup() {
     only_in_vm
     make_bundle
     mkdir -p system/{etc/alternatives,usr,root,run,tmp,var/lib}
-    cp -P /bin /sbin /lib /lib64 system/
+    cp -P /bin /sbin /lib system/
+    [[ ! -e /lib64 ]] || cp -P /lib64 system/
     cp /etc/{passwd,group,os-release} system/etc/
     edit_config '.root.path = "system" | .process.env = ["PATH=/usr/sbin:/usr/bin"] | del(.process.rlimits) |
         .mounts += [("/usr", "/etc/alternatives") | {source: ., destination: ., options: ["rbind", "ro"]}]'

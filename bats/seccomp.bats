@@ -3,8 +3,11 @@
 load helpers
 load refusal
 
-# x86-64's numbers, for spec_call.
-GETPID=39 UMASK=95 GETPPID=110 GETPGID=121 GETTID=186 GETCPU=309 FUTEX_WAITV=449
+# The calls' numbers, for spec_call.
+case $HOSTTYPE in
+aarch64) GETPID=172 UMASK=166 GETPPID=173 GETPGID=155 GETTID=178 GETCPU=168 FUTEX_WAITV=449 ;;
+*) GETPID=39 UMASK=95 GETPPID=110 GETPGID=121 GETTID=186 GETCPU=309 FUTEX_WAITV=449 ;;
+esac
 
 setup() {
     make_bundle

@@ -197,7 +197,7 @@ END
     only_in_vm
     "${KEEPING[@]}" try --timeout "$DEADLINE" -- sh -c 'echo ready; sleep 600' </dev/null &>../out 3>&- &
     eventually grep -q ready ../out
-    pkill -STOP --exact 'runcell-monitor|qemu-system-x86'
+    pkill -STOP --exact 'runcell-monitor|qemu-system-...'
     wait $! || status=$?
     same "$status" 124
     nothing_is_left

@@ -27,13 +27,13 @@ constexpr Named<scmp_compare> comparisons[] = {
     {"SCMP_CMP_NE", SCMP_CMP_NE},
 };
 
-// Zero marks those that no process on this processor can use, and so need no rules.
+// Zero marks those that runcell does not run on.
 constexpr Named<std::uint32_t> architectures[] = {
     {"SCMP_ARCH_X86_64", SCMP_ARCH_X86_64},
     {"SCMP_ARCH_X86", SCMP_ARCH_X86},
     {"SCMP_ARCH_X32", SCMP_ARCH_X32},
-    {"SCMP_ARCH_AARCH64", 0},
-    {"SCMP_ARCH_ARM", 0},
+    {"SCMP_ARCH_AARCH64", SCMP_ARCH_AARCH64},
+    {"SCMP_ARCH_ARM", SCMP_ARCH_ARM},
     {"SCMP_ARCH_LOONGARCH64", 0},
     {"SCMP_ARCH_M68K", 0},
     {"SCMP_ARCH_MIPS", 0},
@@ -91,6 +91,11 @@ SyscallRule parse_rule(const Field& field) {
 
 }  // namespace
 
+std::vector<std::uint32_t> usable_architectures() {
+    if (::seccomp_arch_native() == SCMP_ARCH_AARCH64) return {SCMP_ARCH_AARCH64, SCMP_ARCH_ARM};
+    return {SCMP_ARCH_X86_64, SCMP_ARCH_X86, SCMP_ARCH_X32};
+}
+
 Seccomp parse_seccomp(const Field& seccomp) {
     Seccomp parsed{.default_action = parse_action(seccomp["defaultAction"], seccomp["defaultErrnoRet"]),
                    .rules = seccomp["syscalls"].list(parse_rule)};
@@ -98,9 +103,9 @@ Seccomp parse_seccomp(const Field& seccomp) {
         seccomp["defaultAction"].reject("SCMP_ACT_NOTIFY cannot be used as default action");
     }
     for (const Field& name : seccomp["architectures"].items()) {
-        if (const std::uint32_t usable = name.one_of(architectures, "architecture")) {
-            parsed.architectures.push_back(usable);
-        }
+        const std::uint32_t architecture = name.one_of(architectures, "architecture");
+        if (std::ranges::count(usable_architectures(), architecture) > 0)
+            parsed.architectures.push_back(architecture);
     }
     // As in runc, a filter turns on the costly store-bypass mitigation only if its flags say so.
     if (!seccomp["flags"]) parsed.flags = SECCOMP_FILTER_FLAG_SPEC_ALLOW;

@@ -29,6 +29,9 @@ struct Seccomp {
     void persist(Archive& archive) { archive(default_action, architectures, flags, rules); }
 };
 
+// Those that a process on this processor can use. No other needs rules.
+std::vector<std::uint32_t> usable_architectures();
+
 // Where the descriptor for SCMP_ACT_NOTIFY is sent.
 struct SeccompListener {
     std::string path;

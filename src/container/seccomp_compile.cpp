@@ -47,20 +47,22 @@ std::vector<sock_filter> answer_newer_calls(const oci::Seccomp& profile) {
     const std::uint32_t action = profile.default_action & SECCOMP_RET_ACTION_FULL;
     if (action == SECCOMP_RET_ALLOW || action == SECCOMP_RET_LOG || action == SECCOMP_RET_TRACE) return {};
     std::vector<sock_filter> program;
-    for (const std::uint32_t architecture : std::array<std::uint32_t, 2>{SCMP_ARCH_X86_64, SCMP_ARCH_X86}) {
+    for (const std::uint32_t architecture : oci::usable_architectures()) {
+        if (architecture == SCMP_ARCH_X32) continue;  // The kernel reports it as x86-64.
+        constexpr int first_private_call = 0xf0000;   // ARM's own lie above it, and so do x32's.
         int newest = 0;
         for (const oci::SyscallRule& rule : profile.rules) {
             for (const std::string& name : rule.names) {
-                newest = std::max(newest, ::seccomp_syscall_resolve_name_arch(architecture, name.c_str()));
+                const int number = ::seccomp_syscall_resolve_name_arch(architecture, name.c_str());
+                if (number < first_private_call) newest = std::max(newest, number);
             }
         }
         if (newest == 0) continue;
-        constexpr std::uint32_t first_x32_call = 0x40000000;
         program.insert(program.end(),
                        {BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(seccomp_data, arch)),
                         BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, architecture, 0, 4),
                         BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(seccomp_data, nr)),
-                        BPF_JUMP(BPF_JMP | BPF_JGE | BPF_K, first_x32_call, 2, 0),
+                        BPF_JUMP(BPF_JMP | BPF_JGE | BPF_K, first_private_call, 2, 0),
                         BPF_JUMP(BPF_JMP | BPF_JGT | BPF_K, static_cast<std::uint32_t>(newest), 0, 1),
                         BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | ENOSYS)});
     }

@@ -5,6 +5,13 @@
 
 namespace runcell::fs {
 
+// What the C library's functions of these names call. Later processors have only the general forms.
+#ifdef SYS_poll
+inline constexpr long poll_call = SYS_poll, epoll_wait_call = SYS_epoll_wait;
+#else
+inline constexpr long poll_call = SYS_ppoll, epoll_wait_call = SYS_epoll_pwait;
+#endif
+
 inline constexpr long system_calls[] = {SYS_capget,
                                         SYS_capset,
                                         SYS_copy_file_range,
@@ -51,7 +58,7 @@ inline constexpr long system_calls[] = {SYS_capget,
                                         SYS_setgroups,
                                         SYS_epoll_create1,
                                         SYS_epoll_ctl,
-                                        SYS_epoll_wait,
+                                        epoll_wait_call,
                                         SYS_accept4,
                                         SYS_getpid,
                                         SYS_getsockopt,

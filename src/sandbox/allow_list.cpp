@@ -1,7 +1,7 @@
 #include "sandbox/allow_list.h"
 
-#include <linux/audit.h>
 #include <linux/seccomp.h>
+#include <seccomp.h>
 
 #include <algorithm>
 
@@ -100,7 +100,7 @@ std::size_t AllowList::size() const {
 
 void AllowList::load() const {
     container::SeccompFilter filter{{load_word(offsetof(seccomp_data, arch)),
-                                     branch(BPF_JEQ, AUDIT_ARCH_X86_64, 1, 0), kill_process,
+                                     branch(BPF_JEQ, ::seccomp_arch_native(), 1, 0), kill_process,
                                      load_word(offsetof(seccomp_data, nr))}};
     append(filter.program, search(rules_.begin(), rules_.size()));
     filter.load();

@@ -15,6 +15,22 @@
 namespace runcell::sandbox::allowed_calls {
 namespace {
 
+using fs::epoll_wait_call;
+using fs::poll_call;
+
+#ifdef __aarch64__
+constexpr std::initializer_list<unsigned long> saving_requests = {KVM_GET_DEVICE_ATTR, KVM_GET_MP_STATE,
+                                                                  KVM_GET_ONE_REG, KVM_GET_REG_LIST};
+constexpr std::initializer_list<unsigned long> growing_requests = {KVM_SET_USER_MEMORY_REGION};
+#else
+constexpr std::initializer_list<unsigned long> saving_requests = {
+    KVM_CHECK_EXTENSION, KVM_GET_CLOCK,       KVM_GET_CPUID2, KVM_GET_DEBUGREGS, KVM_GET_IRQCHIP,
+    KVM_GET_LAPIC,       KVM_GET_MP_STATE,    KVM_GET_MSRS,   KVM_GET_REGS,      KVM_GET_SREGS,
+    KVM_GET_TSC_KHZ,     KVM_GET_VCPU_EVENTS, KVM_GET_XCRS,   KVM_GET_XSAVE,     KVM_GET_XSAVE2};
+constexpr std::initializer_list<unsigned long> growing_requests = {
+    KVM_CREATE_VCPU, KVM_SET_CPUID2, KVM_SET_LAPIC, KVM_SET_MSRS, KVM_SET_USER_MEMORY_REGION, KVM_SET_XCRS};
+#endif
+
 // An ioctl is known by its type and number. The rest of a request is the size of its structure.
 void allow_ioctls(AllowList& list, std::initializer_list<unsigned long> requests) {
     constexpr std::uint32_t mask = 0xffff;
@@ -39,28 +55,25 @@ void allow_starting_threads(AllowList& list) {
 
 void allow_serving_files(AllowList& list) {
     allow_starting_threads(list);
-    list.allow(fs::system_calls).allow({SYS_close, SYS_poll, SYS_read, SYS_seccomp});
+    list.allow(fs::system_calls).allow({SYS_close, poll_call, SYS_read, SYS_seccomp});
     allow_ioctls(list, {FIONREAD});
 }
 
 AllowList event_loop_thread(bool uses_kvm) {
     AllowList list = any_thread();
     allow_starting_threads(list);
-    list.allow({SYS_accept4, SYS_close, SYS_epoll_ctl, SYS_epoll_wait, SYS_eventfd2, SYS_fcntl, SYS_poll,
+    list.allow({SYS_accept4, SYS_close, SYS_epoll_ctl, epoll_wait_call, SYS_eventfd2, SYS_fcntl, poll_call,
                 SYS_read, SYS_readv, SYS_recvmsg, SYS_seccomp, SYS_sendmsg, SYS_shutdown, SYS_writev});
     if (!uses_kvm) return list.allow({SYS_dup3, SYS_fstat, SYS_newfstatat, SYS_waitid});
     allow_ioctls(list, {KVM_IRQ_LINE, KVM_RUN});
     // The rest is for saving the machine.
-    allow_ioctls(list,
-                 {KVM_CHECK_EXTENSION, KVM_GET_CLOCK, KVM_GET_CPUID2, KVM_GET_DEBUGREGS, KVM_GET_IRQCHIP,
-                  KVM_GET_LAPIC, KVM_GET_MP_STATE, KVM_GET_MSRS, KVM_GET_REGS, KVM_GET_SREGS, KVM_GET_TSC_KHZ,
-                  KVM_GET_VCPU_EVENTS, KVM_GET_XCRS, KVM_GET_XSAVE, KVM_GET_XSAVE2});
+    allow_ioctls(list, saving_requests);
     const auto self = static_cast<std::uint32_t>(::getpid());
     return list.allow({SYS_getpid, SYS_mincore, SYS_sysinfo}).allow_if(SYS_tgkill, 0, UINT32_MAX, {self});
 }
 
 AllowList helper_process() {
-    return any_thread().allow({SYS_close, SYS_connect, SYS_epoll_ctl, SYS_epoll_wait, SYS_poll, SYS_read,
+    return any_thread().allow({SYS_close, SYS_connect, SYS_epoll_ctl, epoll_wait_call, poll_call, SYS_read,
                                SYS_recvfrom, SYS_recvmsg, SYS_sendmsg, SYS_sendto});
 }
 
@@ -69,10 +82,7 @@ AllowList helper_process() {
 AllowList monitor(bool uses_kvm) {
     AllowList list = event_loop_thread(uses_kvm);
     allow_serving_files(list);
-    // For a guest that grows.
-    if (uses_kvm)
-        allow_ioctls(list, {KVM_CREATE_VCPU, KVM_SET_CPUID2, KVM_SET_LAPIC, KVM_SET_MSRS,
-                            KVM_SET_USER_MEMORY_REGION, KVM_SET_XCRS});
+    if (uses_kvm) allow_ioctls(list, growing_requests);
     return list.allow({SYS_timerfd_settime});
 }
 
@@ -93,7 +103,7 @@ AllowList stand_in() {
     AllowList list = any_thread();
     allow_starting_threads(list);
     allow_ioctls(list, {TCGETS, _IOR('T', 0x2A, int) /* TCGETS2 */, TIOCGWINSZ});
-    return list.allow({SYS_accept4, SYS_close, SYS_flock, SYS_poll, SYS_pwrite64, SYS_read, SYS_recvmsg,
+    return list.allow({SYS_accept4, SYS_close, SYS_flock, poll_call, SYS_pwrite64, SYS_read, SYS_recvmsg,
                        SYS_sendmsg, SYS_sendto, SYS_shutdown, SYS_timerfd_settime});
 }
 
@@ -102,13 +112,13 @@ AllowList template_builder() {
 }
 
 AllowList likeness() {
-    return any_thread().allow({SYS_close, SYS_poll, SYS_sendmsg, SYS_sendto});
+    return any_thread().allow({SYS_close, poll_call, SYS_sendmsg, SYS_sendto});
 }
 
 AllowList pager() {
     AllowList list = any_thread();
     allow_ioctls(list, {UFFDIO_COPY, UFFDIO_ZEROPAGE});
-    return list.allow({SYS_close, SYS_poll, SYS_read});
+    return list.allow({SYS_close, poll_call, SYS_read});
 }
 
 AllowList broker() {
@@ -127,7 +137,7 @@ AllowList socket_relay() {
 
 AllowList router() {
     return any_thread()
-        .allow({SYS_close, SYS_epoll_ctl, SYS_epoll_wait, SYS_read, SYS_recvmsg, SYS_sendmsg, SYS_sendto,
+        .allow({SYS_close, SYS_epoll_ctl, epoll_wait_call, SYS_read, SYS_recvmsg, SYS_sendmsg, SYS_sendto,
                 SYS_setfsgid, SYS_setfsuid})
         .allow_if(SYS_socket, 0, UINT32_MAX, {AF_INET, AF_INET6});
 }

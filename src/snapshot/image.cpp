@@ -20,7 +20,7 @@ std::uint64_t checksum_of(std::span<const std::byte> bytes) {
 }
 
 std::uint64_t checksum_of_zero_page() {
-    return checksum_of(std::array<std::byte, page_size>{});
+    return checksum_of(std::vector<std::byte>(page_size));
 }
 
 ImageIndex read_index(const Fd& image) {
@@ -35,8 +35,12 @@ ImageIndex read_index(const Fd& image) {
     read_at(image, end, std::span(bytes));
     if (checksum_of(std::as_bytes(std::span(bytes))) != header.index_checksum)
         fail("it is damaged: the checksum of its index is wrong");
-    return within("it is damaged", [&] {
-        auto index = decode<ImageIndex>(bytes);
+    auto index = within("it is damaged", [&] { return decode<ImageIndex>(bytes); });
+    if (const std::size_t saved = std::max(index.large_page_size, ImageIndex::usual_page_size);
+        saved != page_size)
+        fail("it was made on a host with pages of {} KiB, and this one's are of {}", saved >> 10,
+             page_size >> 10);
+    within("it is damaged", [&] {
         if (index.memory_mib > UINT32_MAX) fail("its memory is too large");
         if (index.extents.size() > ImageIndex::extent_limit) fail("it has too many extents");
         vmm::kvm::arch::check_memory_size(index.memory_mib * mebibyte);
@@ -47,8 +51,8 @@ ImageIndex read_index(const Fd& image) {
             index.checksums_place != index.memory_place + pages * page_size ||
             index.checksums_place + pages * sizeof(std::uint64_t) > end)
             fail("its memory is out of place");
-        return index;
     });
+    return index;
 }
 
 Image::Image(const std::string& folder) {

@@ -62,6 +62,7 @@ struct PackedStage {
 };
 
 struct ImageIndex {
+    static constexpr std::uint32_t usual_page_size = 4096;
     // Each is a mapping to make at every restore. Fewer would have more zeros between them, which archives
     // fill in.
     static constexpr std::size_t extent_limit = 64;
@@ -85,11 +86,13 @@ struct ImageIndex {
     std::uint64_t memory_place = 0, checksums_place = 0;
 
     bool grows = false;
+    std::uint32_t large_page_size = 0;  // The host's, unless it is 4 KiB.
 
     void persist(Archive& archive) {
         archive(memory_mib, cpus, processor, firmware, mounts, terminal, merged_output, machine, files,
                 nameless_files, stages, staged_since_ns, extents, memory_place, checksums_place);
         archive.since(2, grows);
+        archive.since(3, large_page_size);
     }
 };
 

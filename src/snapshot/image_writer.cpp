@@ -41,6 +41,8 @@ std::uint64_t ImageWriter::append(std::span<const std::byte> bytes) {
 void ImageWriter::add_memory(const Extents& data, const Fill& fill, std::size_t extent_limit,
                              std::uint64_t alignment) {
     vmm::kvm::check_extents(data, index.memory_mib * mebibyte);
+    if (page_size != ImageIndex::usual_page_size)
+        index.large_page_size = static_cast<std::uint32_t>(page_size);
     index.extents = vmm::kvm::coalesce(data, extent_limit);
     index.memory_place =
         (end_ + alignment - 1) / alignment * alignment + (data.empty() ? 0 : data.front().offset % alignment);

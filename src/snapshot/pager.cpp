@@ -124,7 +124,7 @@ private:
     const Fd& faults_;
     std::uintptr_t base_;
     std::vector<std::byte> buffer_;  // One unit.
-    const std::array<std::byte, page_size> zeros_{};
+    const std::vector<std::byte> zeros_ = std::vector<std::byte>(page_size);
     Pager::Counts& counts_;
 };
 

@@ -16,7 +16,8 @@ constexpr unsigned word_bits = 64;
 }  // namespace
 
 WorkingSet::WorkingSet(const Image& image) {
-    const std::size_t words = image.index().memory_mib * mebibyte / vmm::kvm::page_size / word_bits,
+    const std::size_t words = (image.index().memory_mib * mebibyte / vmm::kvm::page_size + word_bits - 1) /
+                              word_bits,
                       size = words * sizeof(std::uint64_t);
     const int folder = image.folder().get();
     Fd file(::openat(folder, working_set_name, O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0600));

@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "base/file.h"
+#include "vmm/kvm/arch.h"
 
 namespace runcell::vmm {
 namespace {
@@ -31,9 +32,8 @@ std::uint64_t memory_to_provide(std::uint64_t usable, unsigned cpus) {
 }
 
 std::string growth_arguments() {
-    return " maxcpus=1"
-           " noreplace-smp"  // Or the second CPU would rewrite the kernel's text, which clones share.
-           " growing_memory.hole_start=0xc0000000 growing_memory.hole_end=0x100000000"
+    return std::string(kvm::arch::growth_arguments) +
+           " maxcpus=1"
            // Linux would size these tables for the memory that it boots with.
            " dhash_entries=262144 ihash_entries=131072 mhash_entries=4096 mphash_entries=4096"
            " thash_entries=16384 uhash_entries=1024 nf_conntrack.hashsize=32768"

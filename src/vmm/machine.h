@@ -17,7 +17,7 @@ class Device;
 namespace runcell::vmm {
 
 struct MachineConfig {
-    std::string kernel;  // An ELF vmlinux with a PVH entry.
+    std::string kernel;  // On x86-64, an ELF vmlinux with a PVH entry. On arm64, an Image.
     std::string initrd;
     std::uint64_t memory_bytes = 0;
     unsigned cpus = 1;

@@ -49,7 +49,7 @@ Subject qemu(const std::string& name, const std::string& options, const std::str
         "-kernel firmware/vmlinux " +
             options,
         ' ');
-    command.insert(command.end(), {"-append", format("{} {}", vmm::kernel_arguments, arguments)});
+    command.insert(command.end(), {"-append", format("{} {}", vmm::kernel_arguments(), arguments)});
     return {name, {{{command}, "exit"}}, {{"Restarting system"}}};
 }
 

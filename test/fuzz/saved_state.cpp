@@ -6,9 +6,15 @@
 #include "snapshot/template_image.h"
 #include "test/fuzz/board.h"
 #include "test/fuzz/fuzzer.h"
+
+#ifdef __aarch64__
+#include "vmm/kvm/arm64/cpu_state.h"
+#include "vmm/kvm/arm64/gic.h"
+#else
 #include "vmm/kvm/x86/chipset.h"
 #include "vmm/kvm/x86/cpu_state.h"
 #include "vmm/kvm/x86/ports.h"
+#endif
 
 namespace runcell::fuzz {
 namespace {
@@ -20,13 +26,24 @@ constexpr std::size_t memory_size = 2 * mebibyte;  // The least. The board has o
 
 // All of a machine's state that is read before KVM sees it.
 struct State {
-    void persist(Archive& archive) { archive(board, ports, cpus, chipset); }
-
     Board board;
+#ifdef __aarch64__
+    std::vector<arm64::CpuState> cpus{1};
+    arm64::GicState gic;
+
+    void persist(Archive& archive) {
+        archive(board, cpus, gic);
+    }
+#else
     vmm::ConsoleTail console;
     x86::Ports ports{console};
     std::vector<x86::CpuState> cpus{1};
     x86::ChipsetState chipset;
+
+    void persist(Archive& archive) {
+        archive(board, ports, cpus, chipset);
+    }
+#endif
 };
 
 std::string sound_state() {

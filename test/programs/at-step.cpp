@@ -17,11 +17,14 @@ namespace runcell {
 namespace {
 
 bool is_step(long call) {
-    constexpr long steps[] = {
-        SYS_bind,     SYS_clone3,    SYS_connect, SYS_fchmod,  SYS_fdatasync,         SYS_flock,
-        SYS_fsync,    SYS_linkat,    SYS_mkdir,   SYS_mkdirat, SYS_pidfd_send_signal, SYS_pwrite64,
-        SYS_renameat, SYS_renameat2, SYS_rmdir,   SYS_sendmsg, SYS_symlinkat,         SYS_syncfs,
-        SYS_unlinkat, SYS_waitid,    SYS_write};
+    constexpr long steps[] = {SYS_bind,     SYS_clone3,   SYS_connect,   SYS_fchmod,  SYS_fdatasync,
+                              SYS_flock,    SYS_fsync,    SYS_linkat,    SYS_mkdirat, SYS_pidfd_send_signal,
+                              SYS_pwrite64, SYS_renameat, SYS_renameat2, SYS_sendmsg, SYS_symlinkat,
+                              SYS_syncfs,   SYS_unlinkat, SYS_waitid,    SYS_write,
+#ifdef SYS_mkdir
+                              SYS_mkdir,    SYS_rmdir
+#endif
+    };
     return std::ranges::count(steps, call) > 0;
 }
 

@@ -24,17 +24,19 @@ double seconds(Lifetime lifetime) {
 
 struct stat to_stat(const struct statx& from) {
     const auto time = [](const statx_timestamp& stamp) { return timespec{stamp.tv_sec, stamp.tv_nsec}; };
-    return {.st_ino = from.stx_ino,
-            .st_nlink = from.stx_nlink,
-            .st_mode = from.stx_mode,
-            .st_uid = from.stx_uid,
-            .st_gid = from.stx_gid,
-            .st_size = static_cast<off_t>(from.stx_size),
-            .st_blksize = from.stx_blksize,
-            .st_blocks = static_cast<blkcnt_t>(from.stx_blocks),
-            .st_atim = time(from.stx_atime),
-            .st_mtim = time(from.stx_mtime),
-            .st_ctim = time(from.stx_ctime)};
+    struct stat to {};  // Its fields' order differs by processor.
+    to.st_ino = from.stx_ino;
+    to.st_nlink = from.stx_nlink;
+    to.st_mode = from.stx_mode;
+    to.st_uid = from.stx_uid;
+    to.st_gid = from.stx_gid;
+    to.st_size = static_cast<off_t>(from.stx_size);
+    to.st_blksize = static_cast<blksize_t>(from.stx_blksize);
+    to.st_blocks = static_cast<blkcnt_t>(from.stx_blocks);
+    to.st_atim = time(from.stx_atime);
+    to.st_mtim = time(from.stx_mtime);
+    to.st_ctim = time(from.stx_ctime);
+    return to;
 }
 
 fuse_entry_param to_param(const Entry& entry) {

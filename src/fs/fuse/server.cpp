@@ -3,6 +3,7 @@
 #include <linux/limits.h>
 
 #include <algorithm>
+#include <bit>
 #include <cstddef>
 #include <cstring>
 #include <numeric>
@@ -57,7 +58,9 @@ public:
 
 private:
     void attempt() try {
-        if (header_.len < sizeof header_ || header_.total_extlen != 0) refuse(EINVAL);
+        // Its total_extlen, which the first headers of Linux 6.1 have as padding.
+        const std::uint16_t extensions = std::bit_cast<std::array<std::uint16_t, 20>>(header_)[18];
+        if (header_.len < sizeof header_ || extensions != 0) refuse(EINVAL);
         if (header_.len - sizeof header_ > in_.size()) refuse(EINVAL);
         in_.truncate(header_.len - sizeof header_);
         if (!server_.mounted_ && header_.opcode != FUSE_INIT) refuse(EIO);

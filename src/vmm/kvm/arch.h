@@ -1,4 +1,4 @@
-// All that a KVM machine needs to know of the host's kind of processor. x86/arch.cpp implements it.
+// All that a machine needs to know of the host's kind of processor. x86/ and arm64/ each implement it.
 #pragma once
 
 #include <memory>
@@ -17,6 +17,8 @@ struct Capability {
 
 std::span<const Capability> required_capabilities();
 bool host_has_virtualization();
+extern const std::string_view lack_of_virtualization;  // With the cure.
+extern const std::string_view lack_of_driver;          // The cure.
 
 // What a guest finds in its processor, as a checkpoint stores it; and whether this host offers all of that.
 std::string describe_processor(const Fd& kvm);
@@ -27,20 +29,42 @@ std::uint64_t checksum(std::span<const std::byte> bytes);  // XXH3, in the wides
 
 bool kernel_can_grow(const Fd& kernel);
 
-void check_cpu_count(unsigned cpus);
+// Each starts with a space.
+extern const std::string_view kernel_arguments;
+extern const std::string_view growth_arguments;
+
+// How QEMU plays such a machine, for the software accelerator.
+struct Emulation {
+    const char *program, *package;
+    const char *machine, *cpu;
+    std::uint64_t memory_lost;  // To a guest that grows, by where QEMU puts its initrd.
+};
+
+extern const Emulation emulation;
+std::string emulated_kernel_arguments();  // Starts with a space.
+
+Fd create_vm(const Fd& kvm, const virtio::GuestMemory& memory);
 void check_memory_size(std::uint64_t size);
 virtio::GuestMemory place_memory(std::span<std::byte> ram);
-void create_interrupt_controllers(const Fd& vm);
 
-// Each device has a page of registers, an interrupt line and four ports, counted from these.
+// Each device has a page of registers and an interrupt line, counted from these.
 struct VirtioLayout {
+    static constexpr std::size_t stride = 4096;
+
     std::uint64_t address;
     unsigned first_line;
-    std::uint16_t first_doorbell_port;
     std::size_t most_devices;
+
+    std::uint64_t address_of(std::size_t index) const { return address + index * stride; }
+    unsigned line_of(std::size_t index) const { return first_line + static_cast<unsigned>(index); }
 };
 
 extern const VirtioLayout virtio_layout;
+
+// These two spare the guest what exits they can: for reading the pages, and for kicking a device's queues.
+void expose_registers(Vm& vm, std::span<std::byte> pages);
+void forward_kicks(Vm& vm, std::size_t index, const std::vector<Fd>& kicks, std::span<std::byte> page);
+
 extern const std::uint64_t growth_doorbell_address;
 
 // The machine apart from its memory and its virtio devices.
@@ -49,11 +73,14 @@ public:
     Platform(const Fd& kvm, Vm& vm, const virtio::GuestMemory& memory, ConsoleTail& console);
     ~Platform();
 
+    void create_interrupt_controllers();
+
     // Makes the first vCPU. The kernel is told of this memory only.
     void boot(const Fd& kvm, const virtio::GuestMemory& memory, const MachineConfig& config,
-              const std::string& arguments);
-    void add_vcpu();               // It waits for the guest to wake it.
-    void handle_io(kvm_run& run);  // On any vCPU's thread.
+              const std::string& arguments, std::size_t devices);
+    void add_vcpu();                               // It waits for the guest to wake it.
+    [[nodiscard]] bool handle_exit(kvm_run& run);  // On any vCPU's thread. False if it is for no device here.
+    bool is_idle(const Vcpu& paused) const;
 
     void save(Archive& archive);
     void restore(Archive& archive);  // It takes all that is left, and makes the vCPUs that were saved.

@@ -35,7 +35,7 @@ void add_page(Extents& runs, std::uint64_t offset) {
 }
 
 Extents find_data(std::span<const std::byte> memory, const MemoryOrigin& origin) {
-    const std::array<std::byte, page_size> zeros{};
+    const std::vector<std::byte> zeros(page_size);
     const std::vector<unsigned char> candidates = candidate_pages(memory, origin);
     Extents runs;
     for (std::size_t offset = 0; offset < memory.size(); offset += page_size) {

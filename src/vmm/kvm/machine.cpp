@@ -10,12 +10,6 @@
 namespace runcell::vmm::kvm {
 namespace {
 
-bool is_halted(const Vcpu& vcpu) {
-    kvm_mp_state state{};
-    control(vcpu.fd, KVM_GET_MP_STATE, &state, "ask whether a vCPU is halted");
-    return state.mp_state == KVM_MP_STATE_HALTED;
-}
-
 Mapping fresh_memory(std::uint64_t size) {
     arch::check_memory_size(size);
     return Mapping::for_guest(size);
@@ -47,10 +41,10 @@ Machine::Machine(const MachineConfig& config, EventLoop& loop)
               config.grows ? boot_memory(config.cpus) : config.memory_bytes, {}) {
     ram_.prefer_huge_pages(0, vm_.provided_memory());
     bus_.attach_all();
-    std::string arguments =
-        format("{}{}{}", kernel_arguments, config.more_arguments, bus_.kernel_arguments());
+    std::string arguments = kernel_arguments() + config.more_arguments;
     if (config.grows) arguments += growth_arguments() + doorbell_.kernel_arguments();
-    platform_.boot(kvm_, arch::place_memory(ram_.bytes().first(vm_.provided_memory())), config, arguments);
+    platform_.boot(kvm_, arch::place_memory(ram_.bytes().first(vm_.provided_memory())), config, arguments,
+                   bus_.attached());
     while (!config.grows && vm_.vcpus().size() < config.cpus) platform_.add_vcpu();
     kvm_ = Fd();
 }
@@ -89,7 +83,7 @@ Machine::Machine(const MachineConfig& config, EventLoop& loop, Mapping memory, s
            [this](const std::string& reason) { threads_.stop(reason); }) {
     // After the bus has added its memory: from Linux 6.18, a slot that follows a device waits for
     // milliseconds.
-    arch::create_interrupt_controllers(vm_.fd());
+    platform_.create_interrupt_controllers();
 }
 
 Machine::~Machine() {
@@ -120,7 +114,8 @@ void Machine::save(const Sink& keep) {
 
 bool Machine::save_if_idle(const Sink& keep) {
     const VcpuThreads::Pause pause(threads_);
-    if (!threads_.stop_reason() && !std::ranges::all_of(vm_.vcpus(), is_halted)) return false;
+    const auto is_idle = [this](const Vcpu& vcpu) { return platform_.is_idle(vcpu); };
+    if (!threads_.stop_reason() && !std::ranges::all_of(vm_.vcpus(), is_idle)) return false;
     within("save the machine", [&] { save_paused(keep); });
     return true;
 }
@@ -153,14 +148,12 @@ void Machine::grow() {
 }
 
 void Machine::handle_exit(kvm_run& run) {
+    if (platform_.handle_exit(run)) return;
     switch (run.exit_reason) {
-    case KVM_EXIT_IO:
-        platform_.handle_io(run);
-        break;
     case KVM_EXIT_MMIO: {
         const auto data = std::as_writable_bytes(std::span(run.mmio.data)).first(run.mmio.len);
         if (run.mmio.is_write == 0) {
-            std::ranges::fill(data, std::byte{0xff});  // Nothing is there: registers are read as memory.
+            bus_.read(run.mmio.phys_addr, data);
         } else if (bus_.write(run.mmio.phys_addr, data) || doorbell_.write(run.mmio.phys_addr, data)) {
             threads_.wait_until_served();
         }

@@ -4,7 +4,7 @@
 // process may fork before start(); the child gets the descriptors, but none of the machine's memory.
 // Every method is for the event loop's thread.
 //
-// There is no ACPI, so a guest ends by rebooting or by a panic. One that powers off merely halts.
+// There is no ACPI, so a guest ends by rebooting or by a panic. One that powers off may merely halt.
 #pragma once
 
 #include <cstdint>

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <unistd.h>
+
 #include <cstddef>
 #include <span>
 #include <string_view>
@@ -9,7 +11,7 @@
 
 namespace runcell::vmm::kvm {
 
-inline constexpr std::size_t page_size = 4096;
+inline const std::size_t page_size = ::getpagesize();  // The host's, which may be larger than the guest's.
 inline constexpr std::size_t huge_page_size = 2 << 20;
 
 // Owned, writable memory. A forked child does not inherit it, so forking is cheap and pins no VM.

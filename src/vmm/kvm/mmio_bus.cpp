@@ -1,7 +1,6 @@
 #include "vmm/kvm/mmio_bus.h"
 
 #include <algorithm>
-#include <cstring>
 
 #include "vmm/kvm/arch.h"
 
@@ -10,16 +9,7 @@ namespace {
 
 using arch::virtio_layout;
 
-// Reserved in the specification. See firmware/patches/virtio-doorbell.patch.
-constexpr std::size_t doorbell_register = 0x18;
-
-std::uint64_t address_of(std::size_t index) {
-    return virtio_layout.address + index * page_size;
-}
-
-unsigned line_of(std::size_t index) {
-    return virtio_layout.first_line + static_cast<unsigned>(index);
-}
+constexpr std::size_t stride = arch::VirtioLayout::stride;
 
 }  // namespace
 
@@ -29,8 +19,8 @@ MmioBus::MmioBus(Vm& vm, const virtio::GuestMemory& memory, std::vector<Offer> o
       memory_(memory),
       offers_(std::move(offers)),
       on_broken_(std::move(on_broken)),
-      pages_(virtio_layout.most_devices * page_size, "device registers") {
-    vm_.add_read_only_memory(virtio_layout.address, pages_.bytes());
+      pages_(virtio_layout.most_devices * stride, "device registers") {
+    arch::expose_registers(vm_, pages_.bytes());
 }
 
 void MmioBus::attach_all() {
@@ -41,30 +31,28 @@ MmioTransport& MmioBus::attach(const Offer& offer) {
     const std::size_t index = transports_.size();
     if (index == virtio_layout.most_devices)
         fail("a machine has room for only {} devices", virtio_layout.most_devices);
-    const std::span<std::byte> page = pages_.bytes().subspan(index * page_size, page_size);
-    const auto interrupt = [this, index] { vm_.interrupt(line_of(index)); };
+    const std::span<std::byte> page = pages_.bytes().subspan(index * stride, stride);
+    const auto interrupt = [this, index] { vm_.interrupt(virtio_layout.line_of(index)); };
     MmioTransport& transport = *transports_.emplace_back(
         std::make_unique<MmioTransport>(*offer.device, memory_, page, interrupt, on_broken_));
 
-    if (offer.traffic == Traffic::rare) return transport;
-    const auto doorbell = static_cast<std::uint16_t>(virtio_layout.first_doorbell_port + 4 * index);
-    for (std::uint32_t queue = 0; queue < transport.kicks().size(); ++queue)
-        vm_.signal_on_port_write(transport.kicks()[queue], doorbell, queue);
-    std::memcpy(&page[doorbell_register], &doorbell, sizeof doorbell);
+    if (offer.traffic == Traffic::busy) arch::forward_kicks(vm_, index, transport.kicks(), page);
     return transport;
 }
 
-std::string MmioBus::kernel_arguments() const {
-    std::string arguments;
-    for (std::size_t index = 0; index < transports_.size(); ++index) {
-        arguments += format(" virtio_mmio.device={}@{:#x}:{}", page_size, address_of(index), line_of(index));
-    }
-    return arguments;
+MmioTransport* MmioBus::transport_at(std::uint64_t address) const {
+    const std::uint64_t index = (address - virtio_layout.address) / stride;
+    return index < transports_.size() ? transports_[index].get() : nullptr;
+}
+
+void MmioBus::read(std::uint64_t address, std::span<std::byte> bytes) const {
+    std::ranges::fill(bytes, std::byte{0xff});
+    if (MmioTransport* transport = transport_at(address)) transport->read(address % stride, bytes);
 }
 
 bool MmioBus::write(std::uint64_t address, std::span<const std::byte> bytes) {
-    if (address < address_of(0) || address >= address_of(transports_.size())) return false;
-    return transports_[(address - address_of(0)) / page_size]->write(address % page_size, bytes);
+    MmioTransport* transport = transport_at(address);
+    return transport != nullptr && transport->write(address % stride, bytes);
 }
 
 void MmioBus::settle() {

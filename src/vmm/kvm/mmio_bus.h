@@ -2,7 +2,6 @@
 #pragma once
 
 #include <memory>
-#include <string>
 #include <vector>
 
 #include "vmm/kvm/mapping.h"
@@ -13,7 +12,7 @@ namespace runcell::vmm::kvm {
 
 class MmioBus {
 public:
-    // A busy device is kicked through a port that KVM itself handles, which takes a little longer to set up.
+    // A busy device is kicked by a write that KVM itself handles, which takes a little longer to set up.
     enum class Traffic { busy, rare };
 
     struct Offer {
@@ -30,16 +29,17 @@ public:
     void save(Archive& archive);
     void restore(Archive& archive);
 
-    // How Linux learns of the devices. Starts with a space.
-    std::string kernel_arguments() const;
+    std::size_t attached() const { return transports_.size(); }
 
     // These do what MmioTransport's do, for whichever devices are concerned.
+    void read(std::uint64_t address, std::span<std::byte> bytes) const;  // All ones where there is none.
     [[nodiscard]] bool write(std::uint64_t address, std::span<const std::byte> bytes);
     void settle();
     void rest(bool resting);
 
 private:
     MmioTransport& attach(const Offer& offer);
+    MmioTransport* transport_at(std::uint64_t address) const;
 
     Vm& vm_;
     const virtio::GuestMemory& memory_;

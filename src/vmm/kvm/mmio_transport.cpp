@@ -48,6 +48,12 @@ MmioTransport::~MmioTransport() {
     if (active_) deactivate();
 }
 
+void MmioTransport::read(std::uint64_t offset, std::span<std::byte> bytes) {
+    const std::lock_guard lock(mutex_);
+    if (offset + bytes.size() <= page_.size())
+        std::ranges::copy(page_.subspan(offset, bytes.size()), bytes.begin());
+}
+
 bool MmioTransport::write(std::uint64_t offset, std::span<const std::byte> bytes) {
     const std::lock_guard lock(mutex_);
     if (offset >= VIRTIO_MMIO_CONFIG) {

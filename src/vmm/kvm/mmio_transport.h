@@ -1,7 +1,7 @@
 // One device's virtio-mmio registers (version 2). Nothing here knows of KVM.
 //
-// No register changes unless the driver writes to one. So what the driver would read is kept in a page
-// that the guest can read but not write, and only writes leave the guest.
+// No register changes unless the driver writes to one. So what the driver would read is kept in a page,
+// which a guest may be let read without an exit.
 #pragma once
 
 #include <memory>
@@ -20,6 +20,8 @@ public:
     ~MmioTransport();
 
     const std::vector<Fd>& kicks() const { return kicks_; }  // One for each queue.
+
+    void read(std::uint64_t offset, std::span<std::byte> bytes);  // On a vCPU thread.
 
     // On a vCPU thread. If it returns true, the guest should wait until settle has run.
     // A write that the specification does not allow is ignored.

@@ -11,18 +11,14 @@
 namespace runcell::vmm::kvm {
 namespace {
 
-constexpr std::string_view no_virtualization =
-    "this CPU offers neither VMX nor SVM: enable virtualization in the firmware (in a VM, nested "
-    "virtualization), or use --accel software";
-
 [[noreturn]] void explain_failure_to_open(const std::string& path, int code) {
     switch (code) {
     case ENOENT:
     case ENODEV:
     case ENXIO:
-        if (!cpu_has_virtualization()) fail("{} is missing, and {}", path, no_virtualization);
-        fail("{} is missing or has no driver: load kvm_intel or kvm_amd (in a container, pass the device in)",
-             path);
+        if (!cpu_has_virtualization()) fail("{} is missing, and {}", path, arch::lack_of_virtualization);
+        fail("{} is missing or has no driver: {} (in a container, pass the device in)", path,
+             arch::lack_of_driver);
     case EACCES:
     case EPERM:
         fail("this user may not open {}: join the group that owns it (in a container, allow the device)",
@@ -48,7 +44,8 @@ Fd open_kvm(const std::string& path) {
         fail("{} speaks version {} of KVM's interface, not {}: use a stock Linux kernel", path, version,
              KVM_API_VERSION);
     }
-    if (!cpu_has_virtualization()) fail("{} cannot run a guest, since {}", path, no_virtualization);
+    if (!cpu_has_virtualization())
+        fail("{} cannot run a guest, since {}", path, arch::lack_of_virtualization);
     for (const auto& [number, name] : arch::required_capabilities()) {
         if (capability(kvm, number) == 0) {
             fail("{} lacks {}: use a newer host kernel, or --accel software", path, name);

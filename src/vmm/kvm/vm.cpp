@@ -2,26 +2,39 @@
 
 #include <algorithm>
 
+#include "vmm/growth.h"
 #include "vmm/kvm/arch.h"
 #include "vmm/kvm/control.h"
 
 namespace runcell::vmm::kvm {
 
 Vm::Vm(const Fd& kvm, const virtio::GuestMemory& memory, std::uint64_t provided, unsigned most_cpus)
-    : fd_(control(kvm, KVM_CREATE_VM, 0, "create a VM")),
+    : fd_(arch::create_vm(kvm, memory)),
       memory_(memory),
       most_cpus_(most_cpus),
       vcpu_size_(control(kvm, KVM_GET_VCPU_MMAP_SIZE, 0, "get the size of a vCPU")) {
-    arch::check_cpu_count(most_cpus);
+    if (most_cpus == 0 || most_cpus > vmm::most_cpus)
+        fail("a machine has 1 to {} vCPUs, not {}", vmm::most_cpus, most_cpus);
     vcpus_.reserve(most_cpus);
     provide_memory(provided);
 }
 
+Vcpu Vm::create_vcpu(std::size_t index) const {
+    Fd vcpu(control(fd_, KVM_CREATE_VCPU, index, "create a vCPU"));
+    Mapping shared(vcpu, vcpu_size_, "a vCPU");
+    return {std::move(vcpu), std::move(shared)};
+}
+
+const std::deque<Vcpu>& Vm::prepare_vcpus() {
+    while (prepared_.size() < most_cpus_) prepared_.push_back(create_vcpu(prepared_.size()));
+    return prepared_;
+}
+
 const Vcpu& Vm::add_vcpu() {
     if (vcpus_.size() == most_cpus_) fail("the machine has room for only {} vCPUs", most_cpus_);
-    Fd vcpu(control(fd_, KVM_CREATE_VCPU, vcpus_.size(), "create a vCPU"));
-    Mapping shared(vcpu, vcpu_size_, "a vCPU");
-    vcpus_.push_back({std::move(vcpu), std::move(shared)});
+    if (prepared_.empty()) return vcpus_.emplace_back(create_vcpu(vcpus_.size()));
+    vcpus_.push_back(std::move(prepared_.front()));
+    prepared_.pop_front();
     return vcpus_.back();
 }
 
@@ -65,15 +78,15 @@ void Vm::add_read_only_memory(std::uint64_t address, std::span<std::byte> bytes)
     add_memory(address, bytes, KVM_MEM_READONLY);
 }
 
-void Vm::signal_on_port_write(const Fd& event, std::uint16_t port, std::uint32_t value) {
+void Vm::signal_on_write(const Fd& event, Space space, std::uint64_t address, std::uint32_t value) {
     const kvm_ioeventfd request{
         .datamatch = value,
-        .addr = port,
+        .addr = address,
         .len = sizeof value,
         .fd = event.get(),
-        .flags = KVM_IOEVENTFD_FLAG_DATAMATCH | KVM_IOEVENTFD_FLAG_PIO,
+        .flags = KVM_IOEVENTFD_FLAG_DATAMATCH | (space == Space::ports ? KVM_IOEVENTFD_FLAG_PIO : 0U),
     };
-    control(fd_, KVM_IOEVENTFD, &request, "watch a device's port");
+    control(fd_, KVM_IOEVENTFD, &request, "watch a device's doorbell");
 }
 
 // Not an irqfd, which reaches an I/O APIC only by way of a kernel thread. The line is lowered first and

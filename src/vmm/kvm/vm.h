@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <deque>
 #include <span>
 #include <vector>
 
@@ -31,6 +32,8 @@ public:
 
     unsigned most_cpus() const { return most_cpus_; }
     const Vcpu& add_vcpu();  // The others stay where they are.
+    // For a KVM that takes no vCPU once one has run: makes them all now, for add_vcpu to hand out.
+    const std::deque<Vcpu>& prepare_vcpus();
 
     // Raises the total. KVM's own tables grow with it, whether the guest touches the memory or not.
     void provide_memory(std::uint64_t total);
@@ -44,12 +47,14 @@ public:
     void add_read_only_memory(std::uint64_t address, std::span<std::byte> bytes);
 
     // When the guest writes these four bytes there, KVM signals the event and carries on.
-    void signal_on_port_write(const Fd& event, std::uint16_t port, std::uint32_t value);
+    enum class Space { memory, ports };
+    void signal_on_write(const Fd& event, Space space, std::uint64_t address, std::uint32_t value);
 
     // Makes a rising edge on the line, from any thread.
     void interrupt(unsigned line) const;
 
 private:
+    Vcpu create_vcpu(std::size_t index) const;
     void add_memory(std::uint64_t address, std::span<std::byte> bytes, std::uint32_t flags);
 
     Fd fd_;
@@ -57,6 +62,7 @@ private:
     const unsigned most_cpus_;
     const int vcpu_size_;
     std::vector<Vcpu> vcpus_;
+    std::deque<Vcpu> prepared_;
     std::uint64_t provided_ = 0;
     std::uint32_t next_slot_ = 0;
 };

@@ -5,29 +5,16 @@
 #include "virtio/device.h"
 #include "vmm/growth.h"
 #include "vmm/kernel_arguments.h"
-#include "vmm/qemu/tsc_rate.h"
+#include "vmm/kvm/arch.h"
 
 namespace runcell::vmm::qemu {
 namespace {
 
-constexpr unsigned guest_ticks_per_second = 250;  // CONFIG_HZ.
-constexpr unsigned apic_ticks_per_second = 1'000'000'000;
+using kvm::arch::emulation;
 
 std::string guest_arguments(const MachineConfig& config) {
-    std::string arguments(kernel_arguments);
+    std::string arguments = kernel_arguments() + kvm::arch::emulated_kernel_arguments();
     if (config.grows) arguments += format(" mem={}{}", boot_memory(config.cpus), growth_arguments());
-
-    // The guest would time these against the emulated PIT, which goes wrong when the host is busy.
-    const std::uint64_t khz = measure_tsc_khz();
-    arguments += format(" tsc_early_khz={} lpj={}", khz, khz * 1000 / guest_ticks_per_second);
-    arguments += format(" lapic_timer_period={}", apic_ticks_per_second / guest_ticks_per_second);
-
-    // Removing a lone processor's lock prefixes rewrites thousands of instructions, which is slow to emulate.
-    arguments += " noreplace-smp";
-
-    // QEMU 7.2 can leave rubbish in the flags after cmpxchg16b, and a kernel that is interrupted just then
-    // crashes. Programs still find the instruction through CPUID.
-    arguments += " clearcpuid=cx16";
 
     // QEMU does not see our devices write to guest RAM, so a page that once held one program and is then
     // read into for another would run the old translation. It does see the guest clear the page.
@@ -65,11 +52,9 @@ std::vector<std::string> command_line(const std::string& program, const MachineC
     add("-sandbox", "on,obsolete=deny,elevateprivileges=deny,spawn=deny,resourcecontrol=deny");
     add("-display", "none");
 
-    add("-machine", "microvm,acpi=off,rtc=on,memory-backend=ram");
+    add("-machine", format("{},memory-backend=ram", emulation.machine));
     add("-accel", "tcg,tb-size=128");
-    // Less what is slow to emulate (with ERMS, the guest copies a byte at a time) or of no use to a
-    // container.
-    add("-cpu", "max,erms=off,la57=off,mpx=off,svm=off");
+    add("-cpu", emulation.cpu);
     add("-smp", format("{0},sockets=1,cores={0}", config.cpus));
     add("-m", format("{}B", config.memory_bytes));
     add("-object", format("memory-backend-memfd,id=ram,size={},share=on,seal=on", config.memory_bytes));

@@ -13,6 +13,7 @@
 #include "base/text.h"
 #include "sandbox/jail.h"
 #include "vmm/console_tail.h"
+#include "vmm/kvm/arch.h"
 #include "vmm/qemu/command_line.h"
 #include "vmm/qemu/vhost_user_backend.h"
 
@@ -152,9 +153,9 @@ private:
 }  // namespace
 
 std::string find_qemu() {
-    constexpr const char* program_name = "qemu-system-x86_64";
-    const std::optional<std::string> path = find_program(program_name);
-    if (!path) fail("{} is not on the PATH: install the package qemu-system-x86", program_name);
+    const kvm::arch::Emulation& qemu = kvm::arch::emulation;
+    const std::optional<std::string> path = find_program(qemu.program);
+    if (!path) fail("{} is not on the PATH: install the package {}", qemu.program, qemu.package);
     return real_path(*path);
 }
 
@@ -162,7 +163,9 @@ std::unique_ptr<Machine> launch(const MachineConfig& config, EventLoop& loop) {
     return within("start QEMU", [&]() -> std::unique_ptr<Machine> {
         if (config.cpus == 0 || std::ranges::all_of(config.devices, is_network))
             fail("a machine needs a processor, and a device besides its network");
-        return std::make_unique<QemuMachine>(config, loop);
+        MachineConfig roomy = config;
+        if (config.grows) roomy.memory_bytes += kvm::arch::emulation.memory_lost;
+        return std::make_unique<QemuMachine>(roomy, loop);
     });
 }
 

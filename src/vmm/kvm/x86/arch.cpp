@@ -2,7 +2,8 @@
 
 #include <xxhash.h>
 
-#include "vmm/growth.h"
+#include <cstring>
+
 #include "vmm/kvm/control.h"
 #include "vmm/kvm/x86/avx2_checksum.h"
 #include "vmm/kvm/x86/boot.h"
@@ -41,11 +42,17 @@ bool host_has_virtualization() {
     return x86::host_has_vmx_or_svm();
 }
 
+const std::string_view lack_of_virtualization =
+    "this CPU offers neither VMX nor SVM: enable virtualization in the firmware (in a VM, nested "
+    "virtualization), or use --accel software";
+const std::string_view lack_of_driver = "load kvm_intel or kvm_amd";
+
 std::string describe_processor(const Fd& kvm) {
     return encode(offered_cpuid(kvm));
 }
 
 void check_processor(const Fd& kvm, const std::string& description) {
+    if (description.starts_with("arm64")) fail("it was made on arm64, and this is x86-64");
     x86::check_covers(offered_cpuid(kvm), decode<x86::Cpuid>(description));
 }
 
@@ -62,8 +69,15 @@ bool kernel_can_grow(const Fd& kernel) {
     return x86::has_growth_note(kernel);
 }
 
-void check_cpu_count(unsigned cpus) {
-    if (cpus == 0 || cpus > most_cpus) fail("a machine has 1 to {} vCPUs, not {}", most_cpus, cpus);
+const std::string_view kernel_arguments =
+    " earlyprintk=serial,ttyS0,115200,keep reboot=t no_timer_check tsc=reliable";
+
+const std::string_view growth_arguments =
+    " noreplace-smp"  // Or the second CPU would rewrite the kernel's text, which clones share.
+    " growing_memory.hole_start=0xc0000000 growing_memory.hole_end=0x100000000";
+
+Fd create_vm(const Fd& kvm, const virtio::GuestMemory& /*memory*/) {
+    return Fd(control(kvm, KVM_CREATE_VM, 0, "create a VM"));
 }
 
 void check_memory_size(std::uint64_t size) {
@@ -74,12 +88,20 @@ virtio::GuestMemory place_memory(std::span<std::byte> ram) {
     return x86::place_memory(ram);
 }
 
-void create_interrupt_controllers(const Fd& vm) {
-    x86::create_chipset(vm);
+const VirtioLayout virtio_layout{x86::virtio_address, x86::first_virtio_line, x86::virtio_limit};
+
+void expose_registers(Vm& vm, std::span<std::byte> pages) {
+    vm.add_read_only_memory(virtio_layout.address, pages);
 }
 
-const VirtioLayout virtio_layout{x86::virtio_address, x86::first_virtio_line, x86::first_doorbell_port,
-                                 x86::virtio_limit};
+// Through a port, which the device names in a reserved register. See firmware/patches/virtio-doorbell.patch.
+void forward_kicks(Vm& vm, std::size_t index, const std::vector<Fd>& kicks, std::span<std::byte> page) {
+    constexpr std::size_t doorbell_register = 0x18;
+    const auto port = static_cast<std::uint16_t>(x86::first_doorbell_port + 4 * index);
+    for (std::uint32_t queue = 0; queue < kicks.size(); ++queue)
+        vm.signal_on_write(kicks[queue], Vm::Space::ports, port, queue);
+    std::memcpy(&page[doorbell_register], &port, sizeof port);
+}
 
 const std::uint64_t growth_doorbell_address = x86::growth_doorbell_address;
 
@@ -96,13 +118,21 @@ Platform::Platform(const Fd& kvm, Vm& vm, const virtio::GuestMemory& memory, Con
 
 Platform::~Platform() = default;
 
+void Platform::create_interrupt_controllers() {
+    x86::create_chipset(state_->vm.fd());
+}
+
 void Platform::boot(const Fd& kvm, const virtio::GuestMemory& memory, const MachineConfig& config,
-                    const std::string& arguments) {
+                    const std::string& arguments, std::size_t devices) {
+    std::string all = arguments;
+    for (std::size_t index = 0; index < devices; ++index) {
+        all += format(" virtio_mmio.device={}@{:#x}:{}", VirtioLayout::stride,
+                      virtio_layout.address_of(index), virtio_layout.line_of(index));
+    }
     state_->cpuid = x86::supported_cpuid(kvm);
     x86::check_addressable(state_->cpuid, state_->memory);
     const x86::EntryPoint entry = x86::load_linux(
-        memory,
-        {.kernel = config.kernel, .initrd = config.initrd, .arguments = arguments, .cpus = config.cpus});
+        memory, {.kernel = config.kernel, .initrd = config.initrd, .arguments = all, .cpus = config.cpus});
     add_vcpu();
     x86::jump_to(state_->vm.vcpus().front().fd, entry);
 }
@@ -113,8 +143,17 @@ void Platform::add_vcpu() {
     x86::power_on(vm.add_vcpu().fd, x86::guest_cpuid(state_->cpuid, index, vm.most_cpus()));
 }
 
-void Platform::handle_io(kvm_run& run) {
+bool Platform::handle_exit(kvm_run& run) {
+    if (run.exit_reason != KVM_EXIT_IO) return false;
     state_->ports.handle(run);
+    return true;
+}
+
+// NOLINTNEXTLINE(readability-convert-member-functions-to-static): another processor needs the state.
+bool Platform::is_idle(const Vcpu& paused) const {
+    kvm_mp_state state{};
+    control(paused.fd, KVM_GET_MP_STATE, &state, "ask whether a vCPU is halted");
+    return state.mp_state == KVM_MP_STATE_HALTED;
 }
 
 void Platform::save(Archive& archive) {

@@ -3,8 +3,7 @@
 #include <cstring>
 
 #include "base/error.h"
-#include "base/file.h"
-#include "vmm/kvm/mapping.h"
+#include "vmm/kvm/boot_files.h"
 #include "vmm/kvm/x86/kernel_image.h"
 #include "vmm/kvm/x86/layout.h"
 #include "vmm/kvm/x86/mp_table.h"
@@ -47,26 +46,6 @@ struct BootData {
     char arguments[2048] = {};  // Linux reads no more.
 };
 
-// Engines would take the usual words for these two errors as being about the container's command.
-Fd open_firmware(const std::string& path) try {
-    return open_file(path, O_RDONLY);
-} catch (const SystemError& error) {
-    if (error.code() == ENOENT) fail("the file is missing");
-    if (error.code() == EACCES) fail("this user may not read the file");
-    throw;
-}
-
-Module load_initrd(const Fd& file, std::uint64_t kernel_end, std::span<std::byte> low_memory) {
-    // Right behind the kernel, where it shares a huge page that the host must clear anyway.
-    const Module initrd{.address = (kernel_end + page_size - 1) / page_size * page_size,
-                        .size = static_cast<std::uint64_t>(status_of(file).st_size)};
-    if (initrd.address + initrd.size > low_memory.size()) {
-        fail("it does not fit above the kernel in {} MiB of memory", low_memory.size() >> 20);
-    }
-    copy_from_file(file, 0, low_memory.subspan(initrd.address, initrd.size));
-    return initrd;
-}
-
 void describe_memory(const virtio::GuestMemory& memory, BootData& data) {
     data.info.ranges = boot_data_address + offsetof(BootData, ranges);
     data.ranges[data.info.range_count++] = {.address = 0, .size = conventional_memory_end};
@@ -85,9 +64,8 @@ EntryPoint load_linux(const virtio::GuestMemory& memory, const BootRequest& requ
 
     BootData data;
     if (!request.initrd.empty()) {
-        data.initrd = within("load initrd " + request.initrd, [&] {
-            return load_initrd(open_firmware(request.initrd), kernel.end, memory.regions().front().bytes);
-        });
+        const Extent initrd = load_initrd(request.initrd, kernel.end, memory.regions().front().bytes);
+        data.initrd = {.address = initrd.offset, .size = initrd.size};
         data.info.modules = boot_data_address + offsetof(BootData, initrd);
         data.info.module_count = 1;
     }

@@ -5,7 +5,7 @@
 #include <numeric>
 
 #include "test/support/scratch.h"
-#include "test/vmm/kvm/fixtures.h"
+#include "test/vmm/kvm/x86/tiny_kernel.h"
 #include "vmm/growth.h"
 #include "vmm/kvm/mapping.h"
 #include "vmm/kvm/support.h"

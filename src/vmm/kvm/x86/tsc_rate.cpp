@@ -1,10 +1,10 @@
-#include "vmm/qemu/tsc_rate.h"
+#include "vmm/kvm/x86/tsc_rate.h"
 
 #include <ctime>
 
 #include "base/error.h"
 
-namespace runcell::vmm::qemu {
+namespace runcell::vmm::kvm::x86 {
 namespace {
 
 struct Reading {
@@ -44,4 +44,4 @@ std::uint64_t measure_tsc_khz() {
                                       static_cast<double>(last.nanoseconds - first.nanoseconds));
 }
 
-}  // namespace runcell::vmm::qemu
+}  // namespace runcell::vmm::kvm::x86
