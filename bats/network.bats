@@ -264,6 +264,7 @@ our_processes() { pgrep --list-name "^runcell" | cut -d' ' -f2 | grep -vx runcel
 }
 
 @test "an interface is mirrored however long its description is" {
+    only_in_vm
     use_finished_namespace
     seq -f 'link property add dev eth0 altname %0120g' 200 | inside ip -batch -
     workload 'ip -4 -o address show eth0'
