@@ -3,7 +3,6 @@
 // but for renameat2, which is used where each one matters.
 #include <sys/ptrace.h>
 #include <sys/syscall.h>
-#include <sys/user.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -37,12 +36,11 @@ bool run_to_step(pid_t pid, int steps, int& status) {
         if (!WIFSTOPPED(status)) return false;
         signal = (WSTOPSIG(status) & 0x7f) == SIGTRAP ? 0 : WSTOPSIG(status);
         if (WSTOPSIG(status) != (SIGTRAP | 0x80)) continue;
-        user_regs_struct registers{};
-        ::ptrace(PTRACE_GETREGS, pid, 0, &registers);
-        const auto call = static_cast<long>(registers.orig_rax);
-        const bool is_entry = static_cast<long>(registers.rax) == -ENOSYS;
-        if (is_step(call) && (std::exchange(last, call) != call || (call == SYS_renameat2 && is_entry)))
-            --steps;
+        __ptrace_syscall_info stop{};
+        ::ptrace(PTRACE_GET_SYSCALL_INFO, pid, sizeof stop, &stop);
+        if (stop.op != PTRACE_SYSCALL_INFO_ENTRY) continue;
+        const auto call = static_cast<long>(stop.entry.nr);
+        if (is_step(call) && (std::exchange(last, call) != call || call == SYS_renameat2)) --steps;
     }
     return true;
 }
