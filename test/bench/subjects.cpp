@@ -14,6 +14,11 @@ namespace {
 
 constexpr const char* id = "bench";
 constexpr const char* log_file = "log.json";
+#ifdef __aarch64__
+constexpr const char* small_machine = "virt,gic-version=host,its=off,acpi=off";
+#else
+constexpr const char* small_machine = "microvm,acpi=off";
+#endif
 
 // runc has no `wait`, and runsc's fails if it comes late. So their container's pid is watched, as by an
 // engine.
@@ -44,11 +49,10 @@ Subject ten_at_once(const Runtime& runtime, const std::string& bundle) {
 
 // Our kernel and its usual arguments, with peer-init in place of everything that makes a container.
 Subject qemu(const std::string& name, const std::string& options, const std::string& arguments) {
-    Command command = split(
-        "qemu-system-x86_64 -nodefaults -no-user-config -no-reboot -display none -serial stdio "
-        "-kernel firmware/vmlinux " +
-            options,
-        ' ');
+    Command command = split(format("{} -nodefaults -no-user-config -no-reboot -display none -serial stdio "
+                                   "-kernel firmware/vmlinux {}",
+                                   vmm::kvm::arch::emulation.program, options),
+                            ' ');
     command.insert(command.end(), {"-append", format("{} {}", vmm::kernel_arguments(), arguments)});
     return {name, {{{command}, "exit"}}, {{"Restarting system"}}};
 }
@@ -172,7 +176,7 @@ std::vector<Subject> boot_group() {
     first.prepare = [] { run_or_throw({"rm", "-rf", "empty"}); };
     std::vector<Subject> subjects = {
         running(runcell_with({"--accel", "kvm", "--boot", "cold"}), "runcell cold", small),
-        qemu("QEMU microvm", "-M microvm,acpi=off -accel kvm -cpu host -m 128M -initrd peer-initrd",
+        qemu("QEMU", format("-M {} -accel kvm -cpu host -m 128M -initrd peer-initrd", small_machine),
              "rdinit=/peer-init /bin/true"),
         first};
     if (exists("firmware/vmlinux-generic")) {

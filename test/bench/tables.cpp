@@ -32,7 +32,7 @@ constexpr struct Comparison {
     {"baseline", "runcell exec", "baseline exec"},
     {"baseline", "runcell networked", "baseline networked"},
     {"baseline", "runcell host", "baseline host"},
-    {"boot", "runcell cold", "QEMU microvm", "0.5 (0.4)"},
+    {"boot", "runcell cold", "QEMU", "0.5 (0.4)"},
     {"boot", "runcell cold", "runcell cold generic"},
     {"load", "runcell seccomp", "runc seccomp"},
     {"load", "runcell ten at once", "runc ten at once"},
