@@ -74,7 +74,8 @@ TEST_F(Checkpoint, DamageToAnyPartIsFound) {
 
 // More runs of data than an image has extents, so that it has holes. With the parameter, it cannot be shared.
 struct MappedMemory : testing::TestWithParam<bool> {
-    static constexpr std::size_t page = vmm::kvm::page_size, runs = 100;
+    static constexpr std::size_t runs = 100;
+    static inline const std::size_t page = vmm::kvm::page_size;
 
     MappedMemory() {
         ImageWriter writer(scratch.path());

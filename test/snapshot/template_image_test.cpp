@@ -73,7 +73,7 @@ TEST_F(TemplateImage, ARecorderTellsReadPagesFromWrittenOnesAndFromTheirNeighbou
 }
 
 TEST(PagePlan, SharesBlocksThatAreOnlyReadAndGivesHugePagesToUnusedOnes) {
-    constexpr std::uint64_t block = vmm::kvm::huge_page_size, many = 64 * page_size;
+    const std::uint64_t block = vmm::kvm::huge_page_size, many = 64 * page_size;
     // Read; read and written; untouched; zeros that are written; zeros that are not.
     const Extents data{{page_size, 3 * block - page_size}};
     const vmm::kvm::TouchedPages touched{
@@ -126,7 +126,7 @@ TEST_F(TemplateImage, DamageToAnyByteOfTheHeaderOrTheStateIsFound) {
 }
 
 TEST_F(TemplateImage, ATruncatedFileIsRefused) {
-    for (const off_t size : {status_of(file).st_size - 1, off_t{page_size}, off_t{0}}) {
+    for (const off_t size : {status_of(file).st_size - 1, static_cast<off_t>(page_size), off_t{0}}) {
         check(::ftruncate(file.get(), size), "truncate");
         EXPECT_THAT([&] { load(); }, FailsWith("cut short"));
     }

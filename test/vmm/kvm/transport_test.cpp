@@ -94,6 +94,7 @@ struct Driver {
 struct Transport : testing::Test {
     FakeDevice device;
     Driver driver{device};
+    const std::uint32_t page = static_cast<std::uint32_t>(page_size);
 };
 
 TEST_F(Transport, DescribesItsDevice) {
@@ -256,23 +257,24 @@ struct Balloon : testing::Test {
     EventLoop loop;
     virtio::BalloonDevice device{loop};
     Driver driver{device};
+    const std::uint32_t page = static_cast<std::uint32_t>(page_size);
 };
 
 TEST_F(Balloon, ReportedPagesGoBackToTheHost) {
-    EXPECT_THAT(backed_after(2, page_size, 2 * page_size, true), ElementsAre(1, 0, 0, 1));
+    EXPECT_THAT(backed_after(2, page, 2 * page, true), ElementsAre(1, 0, 0, 1));
 }
 
 TEST_F(Balloon, PartsOfPagesAreKept) {
-    EXPECT_THAT(backed_after(2, 1, 3 * page_size - 2, true), ElementsAre(1, 0, 1, 1));
+    EXPECT_THAT(backed_after(2, 1, 3 * page - 2, true), ElementsAre(1, 0, 1, 1));
 }
 
 TEST_F(Balloon, AnInflationIsAnsweredAndFreesNothing) {
-    EXPECT_THAT(backed_after(0, 0, 4 * page_size, false), ElementsAre(1, 1, 1, 1));
+    EXPECT_THAT(backed_after(0, 0, 4 * page, false), ElementsAre(1, 1, 1, 1));
 }
 
 TEST_F(Balloon, AReportOutsideMemoryBreaksTheDevice) {
     driver.start(2);
-    driver.offer(driver.ram.bytes().size() - page_size, 2 * page_size, true);
+    driver.offer(driver.ram.bytes().size() - page, 2 * page, true);
     driver.write(VIRTIO_MMIO_QUEUE_NOTIFY, 2);
     loop.run_once(0ms);
     EXPECT_THAT(driver.faults, ElementsAre(HasSubstr("type 5 broke")));
