@@ -94,7 +94,6 @@ struct Driver {
 struct Transport : testing::Test {
     FakeDevice device;
     Driver driver{device};
-    const std::uint32_t page = static_cast<std::uint32_t>(page_size);
 };
 
 TEST_F(Transport, DescribesItsDevice) {
