@@ -157,7 +157,7 @@ load helpers
     workload 'sleep 600'
     launch "$ID"
     run -0 "$FIXTURES/bin/ask-unknown" "$STATE/$ID" "$ID"
-    same "$(grep -c "speaks revision 2 of runcell's messages, and does not know this one" <<<"$output")" 3
+    same "$(grep -c "speaks revision 3 of runcell's messages, and does not know this one" <<<"$output")" 3
     same "${lines[-1]}" "exited with 0"
     has_status running
 }
