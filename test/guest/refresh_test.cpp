@@ -28,14 +28,19 @@ struct {
 } seen;
 
 void record_call(int, siginfo_t* info, void* context) {
-    greg_t* registers = static_cast<ucontext_t*>(context)->uc_mcontext.gregs;
+    mcontext_t& machine = static_cast<ucontext_t*>(context)->uc_mcontext;
+#ifdef __aarch64__
+    auto &result = machine.regs[0], &second = machine.regs[1], &third = machine.regs[2];
+#else
+    auto &result = machine.gregs[REG_RAX], &second = machine.gregs[REG_RSI], &third = machine.gregs[REG_RDX];
+#endif
     Call& call = seen.calls[seen.count++ % seen.calls.size()];
-    call = {static_cast<std::uint64_t>(info->si_syscall), static_cast<std::uint64_t>(registers[REG_RSI])};
+    call = {static_cast<std::uint64_t>(info->si_syscall), static_cast<std::uint64_t>(second)};
     if (call.request == RNDADDENTROPY) {
-        const auto* pool = reinterpret_cast<const char*>(registers[REG_RDX]);
+        const auto* pool = reinterpret_cast<const char*>(third);
         std::memcpy(call.entropy.data(), pool + offsetof(rand_pool_info, buf), call.entropy.size());
     }
-    registers[REG_RAX] = 0;
+    result = 0;
 }
 
 std::vector<Call> calls_of_refresh(const protocol::Seed& seed) {
