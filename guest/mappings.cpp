@@ -1,6 +1,7 @@
 #include "guest/mappings.h"
 
 #include <fcntl.h>
+#include <sys/file.h>
 
 #include <set>
 
@@ -52,6 +53,9 @@ void write_back_mappings(const std::vector<pid_t>& processes) {
             ::sync_file_range(
                 file.get(), 0, 0,
                 SYNC_FILE_RANGE_WAIT_BEFORE | SYNC_FILE_RANGE_WRITE | SYNC_FILE_RANGE_WAIT_AFTER);
+            // FUSE has only sent the pages. Closing a file that has seen a flock waits until the host has
+            // them, and unlike an fsync not for its disk. See firmware/patches/fuse-mapped-locks.patch.
+            ::flock(file.get(), LOCK_UN);
         }
     }
 }
