@@ -43,7 +43,7 @@ CAPABILITIES='grep -E "^(Cap|NoNew)" /proc/self/status | cut -f2 | xargs'
 @test "rlimits, the scheduler, priorities and the personality hold for the workload and for an exec" {
     local probe='ulimit -n; ulimit -Hn; ulimit -c; cut -d" " -f19,41 /proc/self/stat; ionice -p $$
         cat /proc/self/oom_score_adj; uname -m'
-    local expected=(7 99 unlimited "11 3" "best-effort: prio 6" 321 i686)
+    local expected=(7 99 unlimited "11 3" "best-effort: prio 6" 321 "$(setarch linux32 uname -m)")
     workload "$probe; echo ready; exec sleep 600" '
         .process += {scheduler: {policy: "SCHED_BATCH", nice: 11}, oomScoreAdj: 321,
             ioPriority: {class: "IOPRIO_CLASS_BE", priority: 6},
