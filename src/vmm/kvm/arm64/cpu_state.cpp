@@ -1,5 +1,6 @@
 #include "vmm/kvm/arm64/cpu_state.h"
 
+#include "vmm/kvm/arm64/layout.h"
 #include "vmm/kvm/control.h"
 
 namespace runcell::vmm::kvm::arm64 {
@@ -77,6 +78,7 @@ bool is_idle(const Fd& vcpu, const virtio::GuestMemory& memory) {
     if ((get(vcpu, pstate)[0] & PSR_MODE_MASK) != PSR_MODE_EL1h) return false;
     constexpr std::uint32_t wait_for_interrupt = 0xd503207f;
     const std::uint64_t here = get(vcpu, pc)[0], tables = get(vcpu, kernel_tables)[0];
+    if (here == ram_address) return false;                       // It has not begun.
     const bool is_mapped = static_cast<std::int64_t>(here) < 0;  // Until then, a kernel runs where it lies.
     for (const std::uint64_t address : {here - sizeof wait_for_interrupt, here}) {
         std::uint32_t instruction = 0;

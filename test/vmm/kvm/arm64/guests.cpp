@@ -5,6 +5,7 @@ asm(R"(
 .pushsection .rodata
 .macro image name
     .balign 4096
+    .globl \name\()_start
     \name\()_start:
     b 9f
     .word 0
