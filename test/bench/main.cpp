@@ -72,7 +72,11 @@ private:
     }
 
     void count_exits(const Subject& subject) {
+#ifdef __aarch64__
+        const KvmEvents exits("kvm_exit"), faults("kvm_guest_fault");
+#else
         const KvmEvents exits("kvm_exit"), faults("kvm_page_fault");
+#endif
         if (sample_of(subject).find("failure") != nullptr || exits.count() < 100) return;
         const Json counts = Json::object({{"vmExits", exits.count()}, {"nestedPageFaults", faults.count()}});
         emit(Json::object({{"subject", subject.name}, {"counts", counts}}));
