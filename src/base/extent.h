@@ -14,4 +14,8 @@ struct Extent {
 
 using Extents = std::vector<Extent>;
 
+constexpr std::uint64_t round_up(std::uint64_t size, std::uint64_t unit) {
+    return (size + unit - 1) / unit * unit;
+}
+
 }  // namespace runcell

@@ -10,6 +10,7 @@
 #include "vmm/kvm/arm64/cpu_state.h"
 #include "vmm/kvm/arm64/device_tree.h"
 #include "vmm/kvm/arm64/gic.h"
+#include "vmm/kvm/arm64/host_models.h"
 #include "vmm/kvm/arm64/kernel_image.h"
 #include "vmm/kvm/arm64/layout.h"
 #include "vmm/kvm/boot_files.h"
@@ -53,8 +54,7 @@ bool host_has_virtualization() {
 
 const std::string_view lack_of_virtualization =
     "this kernel has no KVM, or was not started at EL2: enable virtualization in the firmware (in a VM, "
-    "nested "
-    "virtualization), or use --accel software";
+    "nested virtualization), or use --accel software";
 const std::string_view lack_of_driver = "make it, as character device 10:232";
 
 // KVM cannot scale the counter. It checks the features itself, as the registers that list them are restored.
@@ -159,10 +159,11 @@ void Platform::boot(const Fd& /*kvm*/, const virtio::GuestMemory& memory, const 
     const Extent initrd =
         config.initrd.empty() ? Extent{kernel.end(), 0} : load_initrd(config.initrd, kernel.end(), ram);
 
+    const std::string all = arguments + arm64::name_host_models();
     constexpr std::size_t longest_arguments = 2047, largest_tree = 2 << 20;  // Linux reads no more of either.
-    if (arguments.size() > longest_arguments) fail("the kernel's arguments are too long");
-    const std::uint64_t tree = (initrd.end() + page_size - 1) / page_size * page_size;
-    arm64::write_device_tree({ram.size(), config.cpus, state_->gic->version(), devices, arguments, initrd},
+    if (all.size() > longest_arguments) fail("the kernel's arguments are too long");
+    const std::uint64_t tree = round_up(initrd.end(), page_size);
+    arm64::write_device_tree({ram.size(), config.cpus, state_->gic->version(), devices, all, initrd},
                              ram.subspan(tree, std::min(ram.size() - tree, largest_tree)));
     arm64::jump_to(state_->vm.add_vcpu().fd, arm64::ram_address + kernel.offset, arm64::ram_address + tree);
 }

@@ -1,5 +1,6 @@
 // What a guest is told of the host's processor, and on which others it can go on.
 #include "test/support/scratch.h"
+#include "vmm/kvm/arch.h"
 #include "vmm/kvm/x86/cpuid.h"
 #include "vmm/kvm/x86/msrs.h"
 
@@ -46,6 +47,11 @@ TEST(Processor, AGuestSeesNothingOfAmx) {
 
 TEST(Processor, SuitsAnEarlierGuestThatWasToldOfAmx) {
     EXPECT_NO_THROW(check_covers(guest_cpuid(host_with_amx(0), 0, 1), host_with_amx(0)));
+}
+
+TEST(Processor, MustNotBeAnArm64) {
+    EXPECT_THAT([] { arch::check_processor(Fd(), "arm64, with a counter of 25000000 Hz"); },
+                FailsWith("it was made on arm64, and this is x86-64"));
 }
 
 TEST(Processor, MustHaveEveryFeatureThatTheGuestSaw) {
