@@ -1,6 +1,7 @@
 #include "base/file.h"
 
 #include <dirent.h>
+#include <sys/file.h>
 #include <sys/mman.h>
 #include <sys/uio.h>
 #include <unistd.h>
@@ -95,6 +96,10 @@ void replace_file(const std::string& name, std::string_view contents, const Fd& 
         ::unlinkat(folder.get(), draft.c_str(), 0);
         throw;
     }
+}
+
+void lock_file(const Fd& file, int operation, std::string_view name) {
+    check(uninterrupted([&] { return ::flock(file.get(), operation); }), "lock", name);
 }
 
 Fd make_memory_file(std::string_view contents) {

@@ -35,6 +35,8 @@ void write_setting(const std::string& path, std::string_view value, int folder =
 // Readers see the old contents or the new, never a mix. Does not sync.
 void replace_file(const std::string& name, std::string_view contents, const Fd& folder, mode_t mode = 0600);
 
+void lock_file(const Fd& file, int operation, std::string_view name);  // Waits for a flock.
+
 Fd make_memory_file(std::string_view contents = {});  // Positioned at its start.
 
 std::string new_draft_name();

@@ -1,5 +1,4 @@
 #include <linux/seccomp.h>
-#include <sys/mman.h>
 #include <unistd.h>
 #include <xxhash.h>
 
@@ -70,7 +69,7 @@ std::vector<sock_filter> answer_newer_calls(const oci::Seccomp& profile) {
 }
 
 void append_program(std::vector<sock_filter>& program, scmp_filter_ctx filter) {
-    const Fd file(check(::memfd_create("seccomp", MFD_CLOEXEC), "make a memory file"));
+    const Fd file = make_memory_file();
     check_seccomp(::seccomp_export_bpf(filter, file.get()), "linux.seccomp: compile it");
     const std::size_t start = program.size();
     const std::size_t size = status_of(file).st_size;

@@ -21,7 +21,7 @@ void write_line(const Fd& file, std::string_view line) {
 
 Fd create_exit_file(const Fd& state_folder) {
     Fd file = open_file(name, O_WRONLY | O_CREAT | O_EXCL, 0600, state_folder.get());
-    check(::flock(file.get(), LOCK_EX), "lock the exit file");
+    lock_file(file, LOCK_EX, "the exit file");
     write_line(file, "");  // Claims the space now, in case the disk is full by the end.
     return file;
 }
@@ -36,7 +36,7 @@ Fd open_exit_file(const Fd& state_folder) {
 }
 
 std::optional<ExitStatus> await_exit_status(const Fd& exit_file) {
-    check(uninterrupted([&] { return ::flock(exit_file.get(), LOCK_SH); }), "lock the exit file");
+    lock_file(exit_file, LOCK_SH, "the exit file");
     const std::vector<std::string> words = split(trim(read_to_end(exit_file.get(), 64)), ' ');
     const auto status = parse_number<std::uint8_t>(words.empty() ? "" : words.front());
     if (!status) return std::nullopt;

@@ -42,7 +42,7 @@ void remove_draft(const Fd& folder) {
 }
 
 void lock(const Fd& folder, int operation) {
-    check(uninterrupted([&] { return ::flock(folder.get(), operation); }), "lock an image");
+    lock_file(folder, operation, "an image");
 }
 
 void say(const std::string& text) {

@@ -64,7 +64,7 @@ Run Run::begin(const std::string& records, const std::string& id, std::chrono::n
             format("{:0{}}-{}", now.count(), time_digits, id.substr(0, id_limit)));
     run.begun_ = open_file(run.name_ + begun, O_WRONLY | O_CREAT | O_EXCL, 0600, run.folder_->get());
     try {
-        check(::flock(run.begun_.get(), LOCK_EX), "lock the record");
+        lock_file(run.begun_, LOCK_EX, "the record");
         write_all(run.begun_.get(), record.pretty());
     } catch (...) {
         run.remove();
@@ -129,7 +129,7 @@ Fd Run::stage_folder() const {
 
 Fd Run::lock_stages(int operation) const {
     Fd folder = stage_folder();
-    if (folder) check(uninterrupted([&] { return ::flock(folder.get(), operation); }), "lock the stage");
+    if (folder) lock_file(folder, operation, "the stage");
     return folder;
 }
 

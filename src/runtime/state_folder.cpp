@@ -24,7 +24,7 @@ std::string folder_path(const std::string& root, const std::string& id) {
 
 // A description of its own, so that the lock is not shared with other descriptors of the folder.
 StateFolder::Lock::Lock(const Fd& folder) : folder_(open_folder(".", folder.get())) {
-    check(uninterrupted([&] { return ::flock(folder_.get(), LOCK_EX); }), "lock the container's state");
+    lock_file(folder_, LOCK_EX, "the container's state");
 }
 
 StateFolder::Lock::~Lock() {

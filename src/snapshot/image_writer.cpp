@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "base/extent.h"
 #include "base/file.h"
 #include "base/positioned_io.h"
 #include "vmm/kvm/mapping.h"
@@ -44,8 +45,7 @@ void ImageWriter::add_memory(const Extents& data, const Fill& fill, std::size_t 
     if (page_size != ImageIndex::usual_page_size)
         index.large_page_size = static_cast<std::uint32_t>(page_size);
     index.extents = vmm::kvm::coalesce(data, extent_limit);
-    index.memory_place =
-        (end_ + alignment - 1) / alignment * alignment + (data.empty() ? 0 : data.front().offset % alignment);
+    index.memory_place = round_up(end_, alignment) + (data.empty() ? 0 : data.front().offset % alignment);
 
     const std::uint64_t of_zeros = checksum_of_zero_page();
     std::vector<std::uint64_t> checksums;

@@ -5,6 +5,8 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "base/extent.h"
+
 namespace runcell::virtio {
 namespace {
 
@@ -14,7 +16,7 @@ constexpr std::uint16_t queue_count = 3;  // Inflate, deflate and report.
 void release(const iovec& block) {
     const auto page_size = static_cast<std::uintptr_t>(::getpagesize());
     const auto address = reinterpret_cast<std::uintptr_t>(block.iov_base);
-    const std::uintptr_t start = (address + page_size - 1) / page_size * page_size;
+    const std::uintptr_t start = round_up(address, page_size);
     const std::uintptr_t end = (address + block.iov_len) / page_size * page_size;
     if (start < end) ::madvise(reinterpret_cast<void*>(start), end - start, MADV_DONTNEED);
 }

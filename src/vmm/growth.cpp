@@ -1,6 +1,7 @@
 #include "vmm/growth.h"
 
 #include "base/error.h"
+#include "base/extent.h"
 #include "base/file.h"
 #include "vmm/kvm/arch.h"
 
@@ -8,10 +9,6 @@ namespace runcell::vmm {
 namespace {
 
 constexpr std::uint64_t section_size = 128 * mebibyte;  // The guest adds memory in these.
-
-std::uint64_t round_up(std::uint64_t size, std::uint64_t unit) {
-    return (size + unit - 1) / unit * unit;
-}
 
 // The file lists the choices, with the one in force in brackets.
 std::string hosts_huge_page_policy() {

@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "base/error.h"
+#include "base/extent.h"
 
 namespace runcell::net::netlink {
 namespace {
@@ -13,7 +14,7 @@ namespace {
 constexpr std::size_t usual_datagram_size = 7872;
 
 std::size_t aligned(std::size_t size) {
-    return (size + NLMSG_ALIGNTO - 1) / NLMSG_ALIGNTO * NLMSG_ALIGNTO;
+    return round_up(size, NLMSG_ALIGNTO);
 }
 
 std::string_view after(std::string_view bytes, std::size_t size) {

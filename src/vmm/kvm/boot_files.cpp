@@ -18,7 +18,7 @@ Fd open_firmware(const std::string& path) try {
 Extent load_initrd(const std::string& path, std::uint64_t kernel_end, std::span<std::byte> memory) {
     return within("load initrd " + path, [&] {
         const Fd file = open_firmware(path);
-        const Extent initrd{(kernel_end + page_size - 1) / page_size * page_size,
+        const Extent initrd{round_up(kernel_end, page_size),
                             static_cast<std::uint64_t>(status_of(file).st_size)};
         if (initrd.end() > memory.size())
             fail("it does not fit above the kernel in {} MiB of memory", memory.size() >> 20);

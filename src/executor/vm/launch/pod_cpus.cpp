@@ -61,7 +61,7 @@ void follow_claims(const Fd& member_folder) {
             if (!name.starts_with(notice_prefix)) continue;
             // Of the files that all members share, this one is never replaced.
             const Fd lock = open_file(protocol::fault_file, O_RDONLY, 0, folder.get());
-            check(uninterrupted([&] { return ::flock(lock.get(), LOCK_EX); }), "lock the pod");
+            lock_file(lock, LOCK_EX, "the pod");
             const std::string wanted = union_of_claims(folders);
             if (wanted == read_if_exists(union_file, folder.get()).value_or("")) return;
             const Json notice = Json::parse(read_file(name, folder.get()));

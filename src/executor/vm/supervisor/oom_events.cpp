@@ -106,7 +106,7 @@ void repeat_kill(const Subject& subject, const VmMemory& memory) {
 
 Fd lock_memory_limit(const Fd& state_folder) {
     Fd file = open_file(oom_file, O_RDONLY, 0, state_folder.get());
-    check(uninterrupted([&] { return ::flock(file.get(), LOCK_EX); }), "lock", oom_file);
+    lock_file(file, LOCK_EX, oom_file);
     return file;
 }
 

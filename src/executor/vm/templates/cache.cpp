@@ -63,7 +63,7 @@ Fd TemplateCache::obtain() {
         if (Fd existing = open_if_sound()) return existing;
 
         const Fd lock = open_folder(".", folder_.get());
-        check(uninterrupted([&] { return ::flock(lock.get(), LOCK_EX); }), "lock the templates");
+        lock_file(lock, LOCK_EX, "the templates");
         if (Fd raced = open_if_sound()) return raced;
         return build();
     } catch (const GuestFailed&) {
