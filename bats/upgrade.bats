@@ -6,6 +6,7 @@ load helpers
 load try
 
 setup() {
+    [[ $HOSTTYPE == x86_64 ]] || skip "the earlier release runs only on x86-64"
     [[ -n ${RELEASE:-} ]] || skip "the earlier release is built from git's history, which this tree lacks"
     make_bundle
 }

@@ -30,8 +30,9 @@ make_image() {
     cp "$(command -v busybox)" netcheck root/bin/
     chroot root /bin/busybox --install -s /bin
     tar -C root -cf layer.tar .
-    jq --null-input --arg layer "sha256:$(sha256sum <layer.tar | cut -c-64)" '{architecture: "amd64", os: "linux",
-        config: {Env: ["PATH=/bin"], Cmd: ["sleep", "9999"]}, history: [{}], rootfs: {type: "layers", diff_ids: [$layer]}}' >image.json
+    jq --null-input --arg layer "sha256:$(sha256sum <layer.tar | cut -c-64)" --arg processor "$(dpkg --print-architecture)" \
+        '{architecture: $processor, os: "linux", config: {Env: ["PATH=/bin"], Cmd: ["sleep", "9999"]}, history: [{}],
+          rootfs: {type: "layers", diff_ids: [$layer]}}' >image.json
     jq --null-input '[{Config: "image.json", RepoTags: [env.IMAGE], Layers: ["layer.tar"]}]' >manifest.json
     tar -cf image.tar manifest.json image.json layer.tar
 }

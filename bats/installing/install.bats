@@ -25,7 +25,9 @@ alone() {
 @test "the package installs, runs the manual's examples in a VM, and is removed whole" {
     make -C "$TOP" deb
     cp "$TOP"/build/runcell_*.deb .
-    same "$(dpkg-deb --field runcell_*.deb Depends | grep -oE 'libc6|qemu-system-x86' | xargs)" "libc6 qemu-system-x86"
+    local qemu
+    qemu=$(dpkg-query --search "bin/qemu-system-$HOSTTYPE" | sed -n '1s/:.*//p')
+    same "$(dpkg-deb --field runcell_*.deb Depends | grep -oE "libc6|$qemu" | xargs)" "libc6 $qemu"
     example README.md "runcell spec" | sed 's|\.\./build/||' >first.sh
     example README.md "runcell try" >staging.sh
     mkdir -p project/src
