@@ -31,6 +31,20 @@ make_privileged() {
     same "$(runcell run "$ID")" confined
 }
 
+@test "it works round the errata of every model of core that the host has" {
+    only_on kvm
+    [[ $HOSTTYPE == aarch64 ]] || skip "only arm64 has errata that a guest must know by the model"
+    workload 'dmesg | grep -c "detected: NVIDIA Carmel"; true' "$(with_capabilities SYSLOG)"
+    same "$(runcell run "$ID")" 0
+
+    mkdir -p cpus/cpu{0,1}/regs/identification
+    cp /sys/devices/system/cpu/online cpus/
+    cp /sys/devices/system/cpu/cpu0/regs/identification/midr_el1 cpus/cpu0/regs/identification/
+    echo 0x000000004e0f0040 >cpus/cpu1/regs/identification/midr_el1
+    run -0 unshare --mount sh -c 'mount --bind cpus /sys/devices/system/cpu && exec "$@"' sh "${RUNCELL[@]}" --boot cold run "$ID"
+    same "$output" 1
+}
+
 @test "machine-wide limits are no lower than the host's" {
     local names=(vm/max_map_count fs/inotify/max_user_{instances,watches} fs/{aio-max-nr,nr_open} kernel/pid_max) name value
     workload "cd /proc/sys; grep . ${names[*]}"

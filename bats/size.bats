@@ -44,6 +44,7 @@ annotate() { edit_config --arg key "runcell.$1" --arg value "$2" '.annotations[$
     within 'touch-memory 24'
 }
 
+# bats test_tags=hosts
 @test "a cpuset gives the count of processors, and update changes it" {
     (($(nproc) > 1)) || skip "there is one processor"
     workload "$SPIN; wait" '.linux.resources.cpu.cpus = "0"'
