@@ -19,6 +19,12 @@ std::span<std::byte> map(void* address, std::size_t size, int flags, int fd, std
     return {static_cast<std::byte*>(start), size};
 }
 
+// One entry of a page table stands for a whole table. With pages of 16 or 64 KiB that is 32 or 512 MiB, which
+// a single touch would take from a container's limit.
+bool transparent_huge_pages_suit() {
+    return page_size / sizeof(std::uint64_t) * page_size == huge_page_size;
+}
+
 }  // namespace
 
 Mapping::Mapping(std::size_t size, std::string_view purpose)
@@ -39,11 +45,12 @@ Mapping Mapping::for_guest(std::size_t size) {
 
 // A host that has none refuses, and small pages serve.
 void Mapping::prefer_huge_pages(std::size_t offset, std::size_t size) const {
-    ::madvise(bytes_.subspan(offset, size).data(), size, MADV_HUGEPAGE);
+    if (transparent_huge_pages_suit()) ::madvise(bytes_.subspan(offset, size).data(), size, MADV_HUGEPAGE);
 }
 
 bool Mapping::collapse(std::size_t offset, std::size_t size) const {
-    return ::madvise(bytes_.subspan(offset, size).data(), size, MADV_COLLAPSE) == 0;
+    return transparent_huge_pages_suit() &&
+           ::madvise(bytes_.subspan(offset, size).data(), size, MADV_COLLAPSE) == 0;
 }
 
 // If this fails, as before Linux 5.14, the pages come when they are touched.
