@@ -29,6 +29,7 @@ setup() { enter_project; }
 
 @test "runs that go on from each other end as one plain folder does, whatever is applied between them" {
     about_reviewing
+    not_in_lab
     for seed in {1..8}; do
         echo "seed $seed"
         rm -rf ./* ../expected

@@ -41,10 +41,6 @@ void remove_draft(const Fd& folder) {
     });
 }
 
-void lock(const Fd& folder, int operation) {
-    lock_file(folder, operation, "an image");
-}
-
 void say(const std::string& text) {
     write_all(STDERR_FILENO, format("runcell: {}\n", printable(text)));
 }
@@ -87,7 +83,7 @@ std::string Store::fetch(const std::string& reference, bool pull) const {
     if (std::string id = known_as(source.key); !pull && !id.empty()) return id;
     records::open_records(records_);
     const Fd folder = open_private_folder(path_);
-    lock(folder, LOCK_EX);
+    lock_file(folder, LOCK_EX, "the images");
     if (std::string id = known_as(source.key); !pull && !id.empty()) return id;
     remove_draft(folder);
     say("fetching " + reference);
@@ -106,7 +102,7 @@ std::string Store::fetch(const std::string& reference, bool pull) const {
 
 Image Store::open(const std::string& id) const {
     Fd folder = is_id(id) ? open_if_exists(path_ + '/' + id, O_RDONLY | O_DIRECTORY) : Fd();
-    if (folder) lock(folder, LOCK_SH);
+    if (folder) lock_file(folder, LOCK_SH, "an image");
     if (!folder || !exists(path_ + '/' + id)) fail("the image {} is no longer in {}", id, path_);
     const Json config = Json::parse(read_file("config.json", folder.get()));
     return {real_path(format("{}/{}/rootfs", path_, id)), Field(config)["config"]["Env"].list<std::string>(),
