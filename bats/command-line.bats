@@ -111,8 +111,8 @@ setup() {
 }
 
 @test "zsh completes them too" {
-    create "$ID"
     not_in_lab
+    create "$ID"
     # Sourced, so that the terminal never echoes the marks.
     cat >prelude.zsh <<'END'
 fpath=($1 $fpath) binary=$2
