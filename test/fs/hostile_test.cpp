@@ -410,7 +410,7 @@ TEST_F(Mounts, NothingInABindIsCachedAndAFullDiskIsReported) {
         EXPECT_EQ(hosts.open_flags, FOPEN_DIRECT_IO | FOPEN_NOFLUSH);
         EXPECT_FALSE(guest.attributes(hosts.node).flags & FUSE_ATTR_SUBMOUNT);
         EXPECT_NE(guest.identity(hosts.node).first, guest.identity(guest.root).first);
-        EXPECT_EQ(guest.write(hosts, "more", {.offset = 4096}), ENOSPC);
+        EXPECT_EQ(guest.write(hosts, "more", {.offset = 1 << 20}), ENOSPC);
         EXPECT_EQ(guest.send(FUSE_SYNCFS, guest.root).error, 0);
     });
 }

@@ -15,6 +15,7 @@ namespace runcell::snapshot {
 namespace {
 
 using test::FailsWith;
+using vmm::kvm::page_size;
 
 struct Checkpoint : testing::Test {
     // One of everything.
@@ -32,9 +33,9 @@ struct Checkpoint : testing::Test {
                         .stages = {{.entries = {{"/link", S_IFLNK, 1, 2, 3, 4, "target"}}}},
                         .staged_since_ns = 5};
         writer.index.nameless_files = {pack_contents(writer, open_file(scratch / "nameless", O_RDONLY))};
-        writer.add_memory({{0, 4096}, {1 << 20, 8192}}, [](std::uint64_t, std::span<std::byte> room) {
-            std::ranges::fill(room, std::byte{7});
-        });
+        writer.add_memory(
+            {{0, page_size}, {1 << 20, 2 * page_size}},
+            [](std::uint64_t, std::span<std::byte> room) { std::ranges::fill(room, std::byte{7}); });
         writer.publish();
     }
 
@@ -50,6 +51,7 @@ struct Checkpoint : testing::Test {
 
 // If this fails, stored checkpoints can no longer be read. Raise the version, and keep reading the old one.
 TEST_F(Checkpoint, FormatOneIsAsItWasReleased) {
+    if (page_size != ImageIndex::usual_page_size) GTEST_SKIP() << "it was released for pages of 4 KiB alone";
     const std::uint64_t released = 1;
     write_at(open_file(path, O_WRONLY), offsetof(ImageHeader, version), std::span(&released, 1));
     EXPECT_NO_THROW(read_it_all());
@@ -61,7 +63,7 @@ TEST_F(Checkpoint, DamageToAnyPartIsFound) {
     const std::size_t size = status_of(file).st_size, memory = Image(scratch.path()).index().memory_place;
     const std::size_t padding = sizeof(ImageHeader) + std::string_view("contents").size();
     for (std::size_t offset = 0; offset < size;
-         offset += offset >= memory && offset < memory + 3 * 4096 ? 1024 : 1) {
+         offset += offset >= memory && offset < memory + 3 * page_size ? 1024 : 1) {
         if (offset == padding) offset = memory;
         const auto original = read_at<char>(file, offset);
         const auto flipped = static_cast<char>(original ^ 8);

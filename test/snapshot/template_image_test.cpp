@@ -17,7 +17,7 @@ using vmm::kvm::find_data;
 using vmm::kvm::Mapping;
 using vmm::kvm::page_size;
 
-constexpr std::size_t memory_size = 8 << 20;
+const std::size_t memory_size = 2048 * ::getpagesize();
 
 struct TemplateImage : testing::Test {
     TemplateImage() {
@@ -135,10 +135,17 @@ TEST_F(TemplateImage, ATruncatedFileIsRefused) {
 TEST_F(TemplateImage, TooLittleRoomOrAnotherVersionIsRefused) {
     EXPECT_EQ(load_template(file, 2 * memory_size).memory_size, memory_size);
     EXPECT_THAT([&] { load(memory_size / 2); },
-                FailsWith("8388608 bytes of memory, which is more than 4194304"));
+                FailsWith(format("{} bytes of memory, which is more than {}", memory_size, memory_size / 2)));
     const std::uint64_t version = 999;
     write_at(file, 8, std::span(&version, 1));
     EXPECT_THAT([&] { load(); }, FailsWith("has format 999"));
+}
+
+TEST_F(TemplateImage, OneFromAHostWithOtherPagesIsRefused) {
+    sound_index.large_page_size = static_cast<std::uint32_t>(4 * page_size);
+    replace_index(file, sound_index);
+    EXPECT_THAT([&] { load(); }, FailsWith(format("pages of {} KiB, and this one's are of {}", page_size >> 8,
+                                                  page_size >> 10)));
 }
 
 TEST_F(TemplateImage, ForgedExtentsCannotMapOutsideMemory) {
